@@ -1,0 +1,1 @@
+"""A small Deformable Faster R-CNN that finds handwritten digits: its model, data and training."""

@@ -1,0 +1,154 @@
+"""The paper's three modules. Each offset branch starts at zero, so each starts out plain."""
+
+from collections.abc import Sequence
+
+import torchvision
+from torch import Tensor, nn
+
+from .operators.deform_conv import deform_conv2d
+from .operators.deform_psroi_pool import deform_psroi_pool
+from .operators.deform_roi_pool import deform_roi_pool
+from .operators.node import pair
+
+
+def _zero(branch: nn.Module) -> None:
+    for parameter in branch.parameters():
+        nn.init.zeros_(parameter)
+
+
+class DeformConv2d(torchvision.ops.DeformConv2d):
+    """A drop-in for `nn.Conv2d` whose taps are moved by a second convolution, `conv_offset`.
+
+    `modulated` adds DCNv2's sigmoid mask, which starts at one half. The state dict has the keys
+    and layout of mmcv's `DeformConv2dPack` and `ModulatedDeformConv2dPack`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: int | tuple[int, int],
+        stride: int | tuple[int, int] = 1,
+        padding: int | tuple[int, int] = 0,
+        dilation: int | tuple[int, int] = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        offset_groups: int = 1,
+        modulated: bool = False,
+    ) -> None:
+        if offset_groups < 1 or in_channels % offset_groups:
+            raise ValueError(
+                f"DeformConv2d: offset_groups is {offset_groups}, "
+                f"expected a divisor of in_channels ({in_channels})"
+            )
+        window = (kernel_size, stride, padding, dilation)
+        super().__init__(in_channels, out_channels, *window, groups, bias)
+        self.offset_groups = offset_groups
+        self.modulated = modulated
+        self._taps = offset_groups * self.kernel_size[0] * self.kernel_size[1]
+        self.conv_offset = nn.Conv2d(in_channels, (3 if modulated else 2) * self._taps, *window)
+        _zero(self.conv_offset)
+
+    def forward(self, input: Tensor) -> Tensor:
+        offset, mask = self.conv_offset(input), None
+        if self.modulated:
+            offset, logits = offset.split([2 * self._taps, self._taps], dim=1)
+            mask = logits.sigmoid()
+        return deform_conv2d(
+            input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask
+        )
+
+    __repr__ = nn.Module.__repr__  # torchvision's would hide the offset branch.
+
+    def extra_repr(self) -> str:
+        names = "kernel_size", "stride", "padding", "dilation", "groups", "offset_groups"
+        return f"{self.in_channels}, {self.out_channels}, {_describe(self, *names, 'modulated')}"
+
+
+class DeformRoIPool(nn.Module):
+    """RoIAlign whose bins are moved by a fully connected layer, `offset_fc`, on a first pooling."""
+
+    def __init__(
+        self,
+        channels: int,
+        output_size: int | Sequence[int],
+        spatial_scale: float = 1.0,
+        sampling_ratio: int = 0,
+        gamma: float = 0.1,
+    ) -> None:
+        super().__init__()
+        self.output_size = tuple(pair(output_size))
+        self.spatial_scale = spatial_scale
+        self.sampling_ratio = sampling_ratio
+        self.gamma = gamma
+        bins = self.output_size[0] * self.output_size[1]
+        self.offset_fc = nn.Linear(channels * bins, 2 * bins)
+        _zero(self.offset_fc)
+
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        """Pool `input [N, C, H, W]` over `rois [R, 5]` into `[R, C, PH, PW]`."""
+        settings = (self.output_size, self.spatial_scale, self.sampling_ratio, self.gamma)
+        plain = deform_roi_pool(input, rois, None, *settings)
+        offset = self.offset_fc(plain.flatten(1)).reshape(-1, 2, *self.output_size)
+        return deform_roi_pool(input, rois, offset, *settings)
+
+    def extra_repr(self) -> str:
+        return _describe(self, "output_size", "spatial_scale", "sampling_ratio", "gamma")
+
+
+class DeformPSRoIPool(nn.Module):
+    """Position-sensitive pooling whose bins are moved by pooled maps of offsets.
+
+    A 1 x 1 convolution, `conv_offset`, makes those maps for each of `offset_classes`. It reads the
+    score maps or, as in the paper, the `feature_channels` features that they were made from.
+    """
+
+    def __init__(
+        self,
+        output_dim: int,
+        group_size: int,
+        pooled_size: int | None = None,
+        part_size: int = 0,
+        sample_per_part: int = 4,
+        spatial_scale: float = 1.0,
+        gamma: float = 0.1,
+        *,
+        offset_classes: int = 1,
+        feature_channels: int | None = None,
+    ) -> None:
+        if offset_classes < 1 or output_dim % offset_classes:
+            raise ValueError(
+                f"DeformPSRoIPool: offset_classes is {offset_classes}, "
+                f"expected a divisor of output_dim ({output_dim})"
+            )
+        super().__init__()
+        self.output_dim = output_dim
+        self.group_size = group_size
+        self.pooled_size = pooled_size or group_size
+        self.part_size = part_size or self.pooled_size
+        self.sample_per_part = sample_per_part
+        self.spatial_scale = spatial_scale
+        self.gamma = gamma
+        self.offset_classes = offset_classes
+        self.conv_offset = nn.Conv2d(
+            feature_channels or output_dim * group_size**2, 2 * offset_classes * group_size**2, 1
+        )
+        _zero(self.conv_offset)
+
+    def forward(self, input: Tensor, rois: Tensor, features: Tensor | None = None) -> Tensor:
+        """Pool score maps `[N, O*g*g, H, W]` over `rois [R, 5]` into `[R, O, P, P]`."""
+        sampling = (self.part_size, self.sample_per_part, self.spatial_scale, self.gamma)
+        offset_maps = self.conv_offset(input if features is None else features)
+        offset_layout = (2 * self.offset_classes, self.group_size, self.part_size)
+        offset = deform_psroi_pool(offset_maps, rois, None, *offset_layout, *sampling)
+        layout = (self.output_dim, self.group_size, self.pooled_size)
+        return deform_psroi_pool(input, rois, offset, *layout, *sampling)
+
+    def extra_repr(self) -> str:
+        layout = "output_dim", "group_size", "pooled_size", "part_size", "offset_classes"
+        return _describe(self, *layout, "sample_per_part", "spatial_scale", "gamma")
+
+
+def _describe(module: nn.Module, *names: str) -> str:
+    return ", ".join(f"{name}={getattr(module, name)}" for name in names)

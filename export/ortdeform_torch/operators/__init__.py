@@ -1,0 +1,1 @@
+"""The three operators in plain PyTorch, one to a file. They never call the plugin's kernels."""

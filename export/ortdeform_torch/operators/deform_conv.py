@@ -1,0 +1,76 @@
+"""Deformable convolution, v1 and v2, on torchvision's kernel."""
+
+import math
+from collections.abc import Sequence
+
+import torchvision
+from torch import Tensor
+
+from .node import exports_as, pair, widen
+
+
+def deform_conv2d(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int] = 0,
+    dilation: int | Sequence[int] = 1,
+    mask: Tensor | None = None,
+) -> Tensor:
+    """Convolve with taps that `offset` moves and `mask` scales.
+
+    The arguments are those of `torchvision.ops.deform_conv2d`: `offset` is `[N, 2*D*K, oH, oW]`
+    in pixels, as (y, x) for each of D offset groups and K taps, and `mask` is `[N, D*K, oH, oW]`.
+    Here a NaN offset samples nothing, and half precision is computed in float32.
+    """
+    return deform_conv_node(
+        input,
+        weight,
+        offset,
+        bias,
+        mask,
+        strides=pair(stride),
+        pads=2 * pair(padding),
+        dilations=pair(dilation),
+    )
+
+
+def _output_shape(x: Tensor, weight: Tensor, offset: Tensor, *_: object, **__: object) -> list[int]:
+    return [x.shape[0], weight.shape[0], offset.shape[2], offset.shape[3]]
+
+
+def _group_attributes(x: Tensor, weight: Tensor, offset: Tensor, *_: object) -> dict[str, int]:
+    """The node's attributes that PyTorch leaves implicit in the shapes."""
+    return {
+        "group": int(x.shape[1] // weight.shape[1]),
+        "offset_group": int(offset.shape[1] // (2 * weight.shape[2] * weight.shape[3])),
+    }
+
+
+@exports_as("DeformConv", _output_shape, _group_attributes)
+def deform_conv_node(
+    x: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    strides: list[int],
+    pads: list[int],
+    dilations: list[int],
+) -> Tensor:
+    # torchvision reads out of bounds at a NaN offset, but takes an infinite one as outside.
+    offset = offset.masked_fill(offset.isnan(), math.inf)
+    output: Tensor = torchvision.ops.deform_conv2d(
+        widen(x),
+        widen(offset),
+        widen(weight),
+        None if bias is None else widen(bias),
+        strides,
+        pads[:2],
+        dilations,
+        None if mask is None else widen(mask),
+    )
+    return output.to(x.dtype)

@@ -1,0 +1,35 @@
+#include "core/check.h"
+
+namespace ortdeform {
+
+std::string Describe(const Shape& shape) {
+  std::string text;
+  for (int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);
+  return "[" + text + "]";
+}
+
+void ExpectRank(const char* input, const Shape& shape, size_t rank, const char* layout) {
+  if (shape.size() != rank) Refuse(input, " has shape ", Describe(shape), ", expected ", layout);
+}
+
+void ExpectShape(const char* input, const Shape& shape, const Shape& expected, const char* layout) {
+  if (shape == expected) return;
+  Refuse(input, " has shape ", Describe(shape), ", expected ", Describe(expected), ", which is ",
+         layout);
+}
+
+int64_t ExpectWithin(const std::string& what, int64_t value, int64_t least, int64_t most) {
+  if (value < least || value > most) Refuse(what, " is ", value, ", expected ", least, " to ", most);
+  return value;
+}
+
+FeatureMap ExpectFeatureMap(const Shape& shape) {
+  ExpectRank("X", shape, 4, "[N, C, H, W]");
+  const FeatureMap map{shape[0], ExpectWithin("X's channel count", shape[1], 1, kMaxChannels),
+                       static_cast<int32_t>(ExpectWithin("X's height", shape[2], 1, kMaxSide)),
+                       static_cast<int32_t>(ExpectWithin("X's width", shape[3], 1, kMaxSide))};
+  ExpectWithin("X's height times width", shape[2] * shape[3], 1, kMaxPixels);
+  return map;
+}
+
+}  // namespace ortdeform

@@ -1,0 +1,55 @@
+// Refusing bad input. Each message says what came and what was expected; the host's adapter puts
+// the operator's name in front.
+#pragma once
+
+#include <sstream>
+#include <stdexcept>
+#include <string>
+
+#include "core/tensor.h"
+
+namespace ortdeform {
+
+// These limits lie far above real use, and keep pixel indices within int32 and exact in float32.
+inline constexpr int64_t kMaxSide = 1 << 23;
+inline constexpr int64_t kMaxPixels = 1 << 30;
+inline constexpr int64_t kMaxChannels = 1 << 24;
+inline constexpr int64_t kMaxWindow = 1 << 16;  // A stride, a dilation, a pad or a kernel's taps.
+inline constexpr int64_t kMaxBins = 1 << 10;    // Along one axis of a RoI.
+inline constexpr int64_t kMaxSamples = 1 << 8;  // Along one axis of a bin.
+
+template <class... Parts>
+[[noreturn]] void Refuse(const Parts&... parts) {
+  std::ostringstream message;
+  (message << ... << parts);
+  throw std::invalid_argument(message.str());
+}
+
+std::string Describe(const Shape& shape);
+
+// `layout` names the axes for the message, as in "[N, C, H, W]".
+void ExpectRank(const char* input, const Shape& shape, size_t rank, const char* layout);
+void ExpectShape(const char* input, const Shape& shape, const Shape& expected, const char* layout);
+int64_t ExpectWithin(const std::string& what, int64_t value, int64_t least, int64_t most);
+
+// The sizes of the input X.
+struct FeatureMap {
+  int64_t batch, channels;
+  int32_t height, width;
+};
+
+FeatureMap ExpectFeatureMap(const Shape& shape);
+
+// A node's required inputs are there, and all of its inputs have the type of the first.
+template <class Node>
+void ExpectInputs(const Inputs& inputs) {
+  for (size_t i = 0; i < Node::kInputs.size(); ++i) {
+    if (!inputs[i] && i < Node::kRequiredInputs) Refuse(Node::kInputs[i], " is missing");
+    if (inputs[i] && inputs[i]->type != inputs[0]->type) {
+      Refuse(Node::kInputs[i], " is ", Name(inputs[i]->type), ", expected ", Name(inputs[0]->type),
+             " like X");
+    }
+  }
+}
+
+}  // namespace ortdeform

@@ -1,0 +1,72 @@
+#include "core/deform_conv.h"
+
+namespace ortdeform {
+namespace {
+
+int64_t OutputSize(const char* name, const ConvAxis& axis, int64_t size) {
+  const int64_t padded = size + axis.pad_before + axis.pad_after;
+  const int64_t window = int64_t{axis.dilation} * (axis.kernel - 1) + 1;
+  if (padded < window) {
+    Refuse("X's ", name, " is ", padded, " with its pads, expected at least the dilated kernel's ",
+           window);
+  }
+  return (padded - window) / axis.stride + 1;
+}
+
+}  // namespace
+
+DeformConv::DeformConv(const Attributes& attributes)
+    : kernel_shape_(attributes.Ints("kernel_shape", 2, 1, kMaxWindow)),
+      strides_(attributes.Ints("strides", 2, 1, kMaxWindow).value_or(Shape(2, 1))),
+      dilations_(attributes.Ints("dilations", 2, 1, kMaxWindow).value_or(Shape(2, 1))),
+      pads_(attributes.Ints("pads", 4, 0, kMaxWindow).value_or(Shape(4, 0))),
+      groups_(attributes.Int("group", 1, kMaxChannels, 1)),
+      offset_groups_(attributes.Int("offset_group", 1, kMaxChannels, 1)) {}
+
+ConvLayer DeformConv::Layer(const Shape& weights) const {
+  ExpectRank("W", weights, 4, "[M, C/group, kH, kW]");
+  const int64_t outputs = ExpectWithin("W's output channel count", weights[0], 1, kMaxChannels);
+  const int64_t inputs =
+      groups_ * ExpectWithin("W's input channel count", weights[1], 1, kMaxChannels);
+  const Shape kernel{ExpectWithin("W's height", weights[2], 1, kMaxWindow),
+                     ExpectWithin("W's width", weights[3], 1, kMaxWindow)};
+  ExpectWithin("W's height times width", kernel[0] * kernel[1], 1, kMaxWindow);
+  if (kernel_shape_ && *kernel_shape_ != kernel) {
+    Refuse("kernel_shape is ", Describe(*kernel_shape_), ", expected W's ", Describe(kernel));
+  }
+  if (outputs % groups_ != 0) {
+    Refuse("group is ", groups_, ", expected a divisor of W's ", outputs, " output channels");
+  }
+  if (inputs % offset_groups_ != 0) {
+    Refuse("offset_group is ", offset_groups_, ", expected a divisor of the ", inputs,
+           " input channels");
+  }
+  const auto axis = [&](size_t i) {
+    return ConvAxis{static_cast<int32_t>(kernel[i]), static_cast<int32_t>(strides_[i]),
+                    static_cast<int32_t>(dilations_[i]), static_cast<int32_t>(pads_[i]),
+                    static_cast<int32_t>(pads_[i + 2])};
+  };
+  return {axis(0), axis(1), inputs, outputs, groups_, offset_groups_};
+}
+
+ConvProblem DeformConv::Validate(const Inputs& inputs) const {
+  const FeatureMap map = ExpectFeatureMap(inputs[kX]->shape);
+  const ConvLayer layer = Layer(inputs[kWeights]->shape);
+  if (map.channels != layer.in_channels) {
+    Refuse("X has ", map.channels, " channels, expected ", layer.in_channels, " for W of shape ",
+           Describe(inputs[kWeights]->shape), " and group ", groups_);
+  }
+  const int64_t height = OutputSize("height", layer.y, map.height);
+  const int64_t width = OutputSize("width", layer.x, map.width);
+  const int64_t taps = offset_groups_ * layer.taps();
+  ExpectShape("offset", inputs[kOffset]->shape, {map.batch, 2 * taps, height, width},
+              "[N, 2 * offset_group * kH * kW, oH, oW]");
+  if (inputs[kBias]) ExpectShape("B", inputs[kBias]->shape, {layer.out_channels}, "[M]");
+  if (inputs[kMask]) {
+    ExpectShape("mask", inputs[kMask]->shape, {map.batch, taps, height, width},
+                "[N, offset_group * kH * kW, oH, oW]");
+  }
+  return {layer, map, height, width};
+}
+
+}  // namespace ortdeform

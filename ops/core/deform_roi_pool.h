@@ -1,0 +1,75 @@
+// DeformRoIPool: its schema, its sizes, and where each bin samples.
+#pragma once
+
+#include "core/attributes.h"
+#include "core/pooling.h"
+
+namespace ortdeform {
+
+struct RoiPoolProblem {
+  static constexpr Border kBorder = Border::kAlign;
+
+  int32_t bins_y, bins_x, sampling_ratio;
+  float spatial_scale, gamma;
+  FeatureMap map;
+  int64_t rois;
+
+  Shape output_shape() const { return {rois, map.channels, bins_y, bins_x}; }
+  ORTDEFORM_HOST_DEVICE int64_t classes() const { return 1; }
+  ORTDEFORM_HOST_DEVICE int64_t class_channels() const { return map.channels; }
+  ORTDEFORM_HOST_DEVICE int32_t positions() const { return 1; }
+  ORTDEFORM_HOST_DEVICE int32_t Position(int32_t, int32_t) const { return 0; }
+  ORTDEFORM_HOST_DEVICE int64_t offsets_per_roi() const { return 2 * bins_y * bins_x; }
+
+  // Adaptive samples are over half a pixel apart, so no more than this many fit on the map.
+  ORTDEFORM_HOST_DEVICE int32_t MaxSamples(int32_t length) const {
+    return sampling_ratio > 0 ? sampling_ratio : 2 * length + 6;
+  }
+
+  template <class T>
+  ORTDEFORM_HOST_DEVICE BinSamples Bin(const Roi& roi, const T* offsets, int64_t /*class*/,
+                                       int32_t p, int32_t q) const {
+    const float shift_x = offsets ? static_cast<float>(offsets[p * bins_x + q]) : 0.0f;
+    const float shift_y = offsets ? static_cast<float>(offsets[(bins_y + p) * bins_x + q]) : 0.0f;
+    return {Axis(roi.y1, roi.y2, p, bins_y, shift_y, map.height),
+            Axis(roi.x1, roi.x2, q, bins_x, shift_x, map.width)};
+  }
+
+  // Outside samples count too.
+  ORTDEFORM_HOST_DEVICE static float Divisor(const BinSamples& bin, int32_t, int32_t) {
+    return bin.y.total * bin.x.total;
+  }
+
+  // The order of operations is mmcv's, because `ceil` magnifies the last bit.
+  ORTDEFORM_HOST_DEVICE AxisSamples Axis(float from, float to, int32_t bin, int32_t bins,
+                                         float shift, int32_t length) const {
+    const float low = from * spatial_scale - 0.5f;
+    const float size = (to * spatial_scale - 0.5f) - low;
+    const float bin_size = size / static_cast<float>(bins);
+    const float start = low + static_cast<float>(bin) * bin_size + gamma * size * shift;
+    const float total = sampling_ratio > 0 ? static_cast<float>(sampling_ratio) : ceilf(bin_size);
+    if (!(total >= 1.0f)) return {};
+    const float step = bin_size / total;
+    const int32_t most = MaxSamples(length);
+    if (total <= static_cast<float>(most)) {
+      return {start, step, 0.5f, static_cast<int32_t>(total), total};
+    }
+    // An enormous bin: skip the samples before the map, and stop after it.
+    const float before_map = fmaxf(floorf((-1.0f - start) / step - 1.0f), 0.0f);
+    return {start, step, fminf(before_map, total - static_cast<float>(most)) + 0.5f, most, total};
+  }
+};
+
+class DeformRoIPool : public PoolingInputs {
+ public:
+  static constexpr const char* kName = "DeformRoIPool";
+
+  explicit DeformRoIPool(const Attributes& attributes);
+
+  RoiPoolProblem Validate(const Inputs& inputs) const;
+
+ private:
+  RoiPoolProblem settings_{};
+};
+
+}  // namespace ortdeform

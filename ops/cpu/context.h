@@ -1,0 +1,72 @@
+// The threads and memory that a kernel borrows from its caller.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+namespace ortdeform::cpu {
+
+inline constexpr size_t kAlignment = 64;
+
+constexpr int64_t CeilDiv(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+constexpr int64_t RoundUp(int64_t value, int64_t step) { return CeilDiv(value, step) * step; }
+
+class Context {
+ public:
+  virtual ~Context() = default;
+
+  // Calls `body`, which does not throw, `count` times, on as many threads as there are.
+  virtual void RunOnThreads(size_t count, const std::function<void()>& body) = 0;
+  // Shapes how work is split, never the result.
+  virtual int64_t ExpectedThreads() const = 0;
+  // Aligned to kAlignment. Any thread may call these two.
+  virtual void* Allocate(size_t bytes) = 0;
+  virtual void Free(void* memory) = 0;
+};
+
+// The calling thread and the heap, for work outside a run, such as packing constant weights.
+class SerialContext : public Context {
+ public:
+  void RunOnThreads(size_t count, const std::function<void()>& body) override;
+  int64_t ExpectedThreads() const override { return 1; }
+  void* Allocate(size_t bytes) override;
+  void Free(void* memory) override;
+};
+
+struct ReturnToContext {
+  Context* context;
+  void operator()(void* memory) const { context->Free(memory); }
+};
+
+// Uninitialised memory, which must not outlive its context.
+template <class T>
+using Buffer = std::unique_ptr<T[], ReturnToContext>;
+
+template <class T>
+Buffer<T> Allocate(Context& context, int64_t count) {
+  return {static_cast<T*>(context.Allocate(static_cast<size_t>(count) * sizeof(T))), {&context}};
+}
+
+using Task = std::function<void(int64_t index)>;
+
+// Runs tasks 0 to `count` - 1, each on the next thread that is free. A thread that finds work
+// calls `make_task` once, which is the place to take scratch memory.
+void RunTasks(Context& context, int64_t count, const std::function<Task()>& make_task);
+
+inline void ParallelFor(Context& context, int64_t count, const Task& task) {
+  RunTasks(context, count, [&] { return std::cref(task); });
+}
+
+// RunTasks with one Worker(arguments...) for each thread, whose Run(index) does a task.
+template <class Worker, class... Arguments>
+void RunWorkers(Context& context, int64_t count, const Arguments&... arguments) {
+  RunTasks(context, count, [&] {
+    return [worker = std::make_shared<Worker>(context, arguments...)](int64_t index) {
+      worker->Run(index);
+    };
+  });
+}
+
+}  // namespace ortdeform::cpu

@@ -1,0 +1,122 @@
+// Depthwise and narrow groups, which would leave most of a matrix product's lanes empty.
+//
+// Here several groups lie side by side in one vector, and an output pixel's sums stay in registers
+// across all taps. With n channels to a group, turn t of n rotates each group's samples by t, so
+// that every output channel meets each of its inputs once.
+#if defined(ORTDEFORM_CPU_CONV_DIRECT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef ORTDEFORM_CPU_CONV_DIRECT_INL_H
+#undef ORTDEFORM_CPU_CONV_DIRECT_INL_H
+#else
+#define ORTDEFORM_CPU_CONV_DIRECT_INL_H
+#endif
+
+#include "cpu/conv/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortdeform::cpu::HWY_NAMESPACE {
+
+class DirectConv {
+ public:
+  static bool Suits(const ConvLayer& layer) {
+    const int64_t width = layer.group_inputs();
+    return width == layer.group_outputs() && width < kLanes && kLanes % width == 0 &&
+           layer.offset_group_inputs() % width == 0;
+  }
+
+  // [slab][tap][turn][channel]. A vector that overruns its slab reads the next row's weights, in
+  // lanes that are never stored.
+  static PackedWeights Pack(Context& context, const ConvLayer& layer, const float* weights) {
+    const int64_t width = layer.group_inputs(), taps = layer.taps();
+    const int64_t count = layer.out_channels * width * taps;
+    PackedWeights packed{CutIntoSlabs(layer, layer.in_channels),
+                         Allocate<float>(context, count + kLanes)};
+    float* next = packed.values.get();
+    for (const Slab& slab : packed.slabs) {
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        for (int64_t turn = 0; turn < width; ++turn) {
+          for (int64_t m = slab.first_channel; m < slab.first_channel + slab.channels; ++m) {
+            *next++ = weights[(m * width + (m + turn) % width) * taps + tap];
+          }
+        }
+      }
+    }
+    std::fill_n(next, kLanes, 0.0f);
+    return packed;
+  }
+
+  static void Run(Context& context, const ConvPass& pass) {
+    const Tiling tiling(pass, context.ExpectedThreads(), kLanes, pass.weights.slabs.size());
+    RunWorkers<DirectConv>(context, tiling.tasks(), pass, tiling);
+  }
+
+  DirectConv(Context& context, const ConvPass& pass, const Tiling& tiling)
+      : pass_(pass),
+        tiling_(tiling),
+        samples_(context, pass),
+        sums_(Allocate<float>(context, kTilePixels * kSlabChannels)) {}
+
+  void Run(int64_t task) {
+    const Tile tile = tiling_.TileOf(task);
+    samples_.MoveTo(tile);
+    const auto [first, end] = tiling_.PartOf(task, pass_.weights.slabs.size());
+    for (int64_t index = first; index < end; ++index) {
+      const Slab& slab = pass_.weights.slabs[index];
+      WithVectorsFor(slab.channels, [&](auto d, auto vectors) HWY_ATTR {
+        SumSlab<decltype(vectors)::value>(d, tile, slab);
+      });
+      StoreTile(pass_, tile, sums_.get(), kSlabChannels, slab.first_channel, slab.channels);
+    }
+  }
+
+ private:
+  template <size_t kVectors, class D>
+  HWY_NOINLINE void SumSlab(D d, const Tile& tile, const Slab& slab) {
+    const int64_t width = pass_.problem.layer.group_inputs(), taps = pass_.problem.layer.taps();
+    const float* slab_weights = pass_.weights.values.get() + slab.first_channel * width * taps;
+    const TapSamples* samples = samples_.For(slab);
+    const SlabPlane plane(pass_.framed, tile, slab);
+    const auto rotation = RotationWithin(d, static_cast<int32_t>(width));
+    alignas(kAlignment) float bias[kSlabChannels];
+    LoadBias(pass_, slab.first_channel, slab.channels, kSlabChannels, bias);
+
+    constexpr size_t kStep = hn::MaxLanes(D());
+    for (int64_t i = 0; i < tile.pixels; ++i) {
+      hn::Vec<D> sums[kVectors], sample[kVectors];
+      for (size_t v = 0; v < kVectors; ++v) sums[v] = hn::Load(d, bias + v * kStep);
+      const float* weights = slab_weights;
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        Blend(d, plane, samples[tap], i, sample);
+        for (int64_t turn = 1;; ++turn) {
+          for (size_t v = 0; v < kVectors; ++v) {
+            sums[v] = hn::MulAdd(sample[v], hn::LoadU(d, weights + v * kStep), sums[v]);
+          }
+          weights += plane.channels;
+          if (turn == width) break;
+          for (auto& vector : sample) vector = hn::TableLookupLanes(vector, rotation);
+        }
+      }
+      for (size_t v = 0; v < kVectors; ++v) {
+        hn::Store(sums[v], d, sums_.get() + i * kSlabChannels + v * kStep);
+      }
+    }
+  }
+
+  // Each lane takes the next lane of its group of `width`, a power of two.
+  template <class D>
+  static auto RotationWithin(D d, int32_t width) {
+    const hn::RebindToSigned<D> ints;
+    const auto lane = hn::Iota(ints, 0), within = hn::Set(ints, width - 1);
+    const auto next = hn::Add(lane, hn::Set(ints, 1));
+    return hn::IndicesFromVec(d, hn::BitwiseIfThenElse(within, next, lane));
+  }
+
+  const ConvPass& pass_;
+  const Tiling& tiling_;
+  TileSamples samples_;
+  Buffer<float> sums_;
+};
+
+}  // namespace ortdeform::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

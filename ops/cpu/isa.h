@@ -1,0 +1,34 @@
+// The instruction sets that the kernels are compiled for, and the choice among them at run time.
+#pragma once
+
+#include <vector>
+
+namespace ortdeform::cpu {
+
+// kBaseline is what the compiler may always use: SSE2 on x86-64, NEON on AArch64.
+enum class Isa { kAvx512, kAvx2, kSse4, kBaseline };
+
+const char* Name(Isa isa);
+
+// Those that this processor can run, the fastest first.
+std::vector<Isa> AvailableIsas();
+
+// The fastest, unless the environment variable ORTDEFORM_ISA names another.
+Isa ChosenIsa();
+
+template <class Function>
+Function* SelectFor(Isa isa, Function* baseline, decltype(baseline) sse4, decltype(baseline) avx2,
+                    decltype(baseline) avx512) {
+  Function* const versions[] = {avx512, avx2, sse4, baseline};
+  Function* const version = versions[static_cast<int>(isa)];
+  // A version is left out when the compiler's flags already promise a faster one.
+  return version ? version : baseline;
+}
+
+}  // namespace ortdeform::cpu
+
+// The version of a Highway function for `isa`. Highway's own dispatch would need its compiled
+// library, and makes one choice for the whole process.
+#define ORTDEFORM_FOR_ISA(isa, function)                                              \
+  SelectFor(isa, &HWY_STATIC_DISPATCH(function), HWY_CHOOSE_SSE4(function), \
+            HWY_CHOOSE_AVX2(function), HWY_CHOOSE_AVX3(function))

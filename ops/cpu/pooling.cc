@@ -1,0 +1,221 @@
+// A bin's samples form a grid, so their weights merge into one for each row and one for each
+// column of the map. The bin is then a small weighted sum, which all of a class's channels share.
+#include "cpu/pooling.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/pooling.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "cpu/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ortdeform::cpu::HWY_NAMESPACE {
+
+// The rows, or the columns, that a bin reads.
+class MergedAxis {
+ public:
+  struct Line {
+    int64_t start;  // In floats, within a plane.
+    float weight;
+  };
+
+  MergedAxis(Context& context, int32_t length, int32_t max_samples, int64_t line_stride)
+      : length_(length), stride_(line_stride), lines_(Allocate<Line>(context, 2 * max_samples)) {}
+
+  // Returns how many of the samples are inside.
+  template <Border kBorder>
+  HWY_INLINE int32_t Merge(const AxisSamples& samples) {
+    Line* end = lines_.get();
+    int32_t inside = 0, last_low = -2;
+    for (int32_t i = 0; i < samples.visited; ++i) {
+      const float coordinate = samples.Coordinate(i);
+      if (!IsInside<kBorder>(coordinate, length_)) continue;
+      ++inside;
+      const Neighbours near = NeighboursOf<kBorder>(coordinate, length_);
+      if (near.low != last_low) {
+        if (near.low != last_low + 1) *end++ = {near.low * stride_, 0.0f};
+        *end++ = {near.high * stride_, 0.0f};
+        last_low = near.low;
+      }
+      end[-2].weight += 1.0f - near.fraction;
+      end[-1].weight += near.fraction;
+    }
+    end_ = end;
+    return inside;
+  }
+
+  const Line* begin() const { return lines_.get(); }
+  const Line* end() const { return end_; }
+
+ private:
+  int32_t length_;
+  int64_t stride_;
+  Buffer<Line> lines_;
+  const Line* end_ = nullptr;
+};
+
+// The map, as one plane for each image, class and position: in place, or copied to channels-last.
+class Planes {
+ public:
+  template <class Problem>
+  Planes(Context& context, const Problem& problem, const float* x)
+      : channels_(problem.class_channels()),
+        positions_(problem.positions()),
+        pixels_(int64_t{problem.map.height} * problem.map.width),
+        x_(x) {
+    const int64_t planes = problem.map.batch * problem.classes() * positions_;
+    const int64_t bins = problem.rois * problem.classes() * problem.bins_y * problem.bins_x;
+    // Reading a bin in place costs about as much as copying this many pixels.
+    constexpr int64_t kPixelsPerBin = 32;
+    if (channels_ >= 4 && bins * kPixelsPerBin > planes * pixels_) Copy(context, planes);
+  }
+
+  bool channels_last() const { return copy_ != nullptr; }
+  int64_t pixel_stride() const { return channels_last() ? channels_ : 1; }
+  int64_t channel_stride() const { return channels_last() ? 1 : positions_ * pixels_; }
+
+  // `run` counts the classes of all images.
+  const float* At(int64_t run, int64_t position) const {
+    return channels_last() ? CopyOf(run, position) : InPlace(run, position);
+  }
+
+ private:
+  const float* InPlace(int64_t run, int64_t position) const {
+    return x_ + (run * channels_ * positions_ + position) * pixels_;
+  }
+  float* CopyOf(int64_t run, int64_t position) const {
+    return copy_.get() + (run * positions_ + position) * pixels_ * channels_;
+  }
+
+  void Copy(Context& context, int64_t planes) {
+    const int64_t floats = planes * pixels_ * channels_;
+    copy_ = Allocate<float>(context, floats + kLanes);
+    std::fill_n(copy_.get() + floats, kLanes, 0.0f);
+    constexpr int64_t kBandPixels = 512;
+    const int64_t bands = CeilDiv(pixels_, kBandPixels);
+    ParallelFor(context, planes * bands, [&](int64_t task) HWY_ATTR {
+      const int64_t run = task / bands / positions_, position = task / bands % positions_;
+      const int64_t first = task % bands * kBandPixels;
+      Transpose(InPlace(run, position) + first, positions_ * pixels_, channels_,
+                std::min(kBandPixels, pixels_ - first), CopyOf(run, position) + first * channels_,
+                channels_);
+    });
+  }
+
+  int64_t channels_, positions_, pixels_;
+  const float* x_;
+  Buffer<float> copy_;
+};
+
+// Pools one RoI at a time.
+template <class Problem>
+class RoiWorker {
+ public:
+  RoiWorker(Context& context, const Problem& problem, const PoolingTensors& tensors,
+            const Planes& planes)
+      : problem_(problem),
+        tensors_(tensors),
+        planes_(planes),
+        bins_(problem.bins_y * problem.bins_x),
+        channels_(problem.class_channels()),
+        padded_channels_(RoundUp(channels_, kLanes)),
+        rows_(context, problem.map.height, problem.MaxSamples(problem.map.height),
+              problem.map.width * planes.pixel_stride()),
+        columns_(context, problem.map.width, problem.MaxSamples(problem.map.width),
+                 planes.pixel_stride()),
+        means_(Allocate<float>(context, bins_ * padded_channels_)) {}
+
+  void Run(int64_t index) {
+    const Problem& problem = problem_;
+    const int64_t classes = problem.classes(), class_floats = channels_ * bins_;
+    float* const output = tensors_.output + index * classes * class_floats;
+    const Roi roi = Roi::At(tensors_.rois, index);
+    if (roi.IsPadding()) return void(std::fill_n(output, classes * class_floats, 0.0f));
+
+    const float* offsets =
+        tensors_.offset ? tensors_.offset + index * problem.offsets_per_roi() : nullptr;
+    for (int64_t k = 0; k < classes; ++k) {
+      float* means = means_.get();
+      for (int32_t p = 0; p < problem.bins_y; ++p) {
+        for (int32_t q = 0; q < problem.bins_x; ++q, means += padded_channels_) {
+          PoolBin(problem.Bin(roi, offsets, k, p, q),
+                  planes_.At(roi.image() * classes + k, problem.Position(p, q)), means);
+        }
+      }
+      Transpose(means_.get(), padded_channels_, bins_, channels_, output + k * class_floats, bins_);
+    }
+  }
+
+ private:
+  HWY_INLINE void PoolBin(const BinSamples& bin, const float* plane, float* means) {
+    const int32_t rows = rows_.Merge<Problem::kBorder>(bin.y);
+    const int32_t columns = columns_.Merge<Problem::kBorder>(bin.x);
+    const float scale = rows && columns ? 1.0f / Problem::Divisor(bin, rows, columns) : 0.0f;
+    if (planes_.channels_last()) {
+      for (int64_t first = 0; first < channels_; first += kSlabChannels) {
+        WithVectorsFor(channels_ - first, [&](auto d, auto vectors) HWY_ATTR {
+          Sum<decltype(vectors)::value>(d, plane + first, hn::Lanes(d), scale, means + first);
+        });
+      }
+      return;
+    }
+    const hn::CappedTag<float, 1> single;
+    const int64_t stride = planes_.channel_stride();
+    constexpr int64_t kAtOnce = 8;
+    int64_t c = 0;
+    for (; c + kAtOnce <= channels_; c += kAtOnce) {
+      Sum<kAtOnce>(single, plane + c * stride, stride, scale, means + c);
+    }
+    for (; c < channels_; ++c) Sum<1>(single, plane + c * stride, stride, scale, means + c);
+  }
+
+  // The bin's scaled sums for kVectors vectors of channels, which lie `stride` floats apart.
+  template <size_t kVectors, class D>
+  HWY_INLINE void Sum(D d, const float* plane, int64_t stride, float scale, float* means) const {
+    hn::Vec<D> sums[kVectors];
+    for (auto& sum : sums) sum = hn::Zero(d);
+    for (const MergedAxis::Line& row : rows_) {
+      for (const MergedAxis::Line& column : columns_) {
+        const float* pixel = plane + row.start + column.start;
+        const auto weight = hn::Set(d, row.weight * column.weight);
+        for (size_t v = 0; v < kVectors; ++v) {
+          sums[v] = hn::MulAdd(weight, hn::LoadU(d, pixel + v * stride), sums[v]);
+        }
+      }
+    }
+    for (size_t v = 0; v < kVectors; ++v) {
+      hn::StoreU(hn::Mul(sums[v], hn::Set(d, scale)), d, means + v * hn::Lanes(d));
+    }
+  }
+
+  const Problem& problem_;
+  const PoolingTensors& tensors_;
+  const Planes& planes_;
+  int64_t bins_, channels_, padded_channels_;
+  MergedAxis rows_, columns_;
+  Buffer<float> means_;  // [bin][channel], for one class.
+};
+
+template <class Problem>
+void PoolRois(Context& context, const Problem& problem, const PoolingTensors& tensors) {
+  const Planes planes(context, problem, tensors.x);
+  RunWorkers<RoiWorker<Problem>>(context, problem.rois, problem, tensors, planes);
+}
+
+}  // namespace ortdeform::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ortdeform::cpu {
+
+void Pool(Context& context, Isa isa, const RoiPoolProblem& problem, const PoolingTensors& tensors) {
+  ORTDEFORM_FOR_ISA(isa, PoolRois<RoiPoolProblem>)(context, problem, tensors);
+}
+
+void Pool(Context& context, Isa isa, const PsRoiPoolProblem& problem, const PoolingTensors& tensors) {
+  ORTDEFORM_FOR_ISA(isa, PoolRois<PsRoiPoolProblem>)(context, problem, tensors);
+}
+
+}  // namespace ortdeform::cpu
+#endif

@@ -1,0 +1,29 @@
+"""Reading a model from wherever the user has it."""
+
+import os
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+
+def read_model(source: ModelSource) -> onnx.ModelProto:
+    """Return the model, leaving any external data on disk. A `ModelProto` is not copied."""
+    if isinstance(source, onnx.ModelProto):
+        return source
+    name = "The given data" if isinstance(source, bytes) else os.fspath(source)
+    try:
+        model = onnx.load_from_string(source if isinstance(source, bytes) else Path(name).read_bytes())
+    except DecodeError as error:
+        raise ValueError(f"{name} is not an ONNX model, or is cut short") from error
+    if not model.HasField("graph"):
+        raise ValueError(f"{name} is not an ONNX model: it has no graph")
+    return model
+
+
+def embed_external_data(model: onnx.ModelProto, source: ModelSource) -> None:
+    """Load the tensors that lie beside the file `source`, so that `model` stands alone."""
+    if isinstance(source, str | os.PathLike):
+        onnx.load_external_data_for_model(model, str(Path(source).parent))
