@@ -1,0 +1,28 @@
+"""Deformable layers for PyTorch, and their export to ONNX for the ortdeform plugin."""
+
+from importlib.util import find_spec
+
+if not (find_spec("torch") and find_spec("torchvision")):
+    raise ModuleNotFoundError(
+        "PyTorch or torchvision is not installed. Install ortdeform with its `torch` extra "
+        "(ortdeform[torch])."
+    )
+
+from .exporting import ExportError, ExportReport, ParityError, export
+from .layers import DeformConv2d, DeformPSRoIPool, DeformRoIPool
+from .operators.deform_conv import deform_conv2d
+from .operators.deform_psroi_pool import deform_psroi_pool
+from .operators.deform_roi_pool import deform_roi_pool
+
+__all__ = [
+    "DeformConv2d",
+    "DeformPSRoIPool",
+    "DeformRoIPool",
+    "ExportError",
+    "ExportReport",
+    "ParityError",
+    "deform_conv2d",
+    "deform_psroi_pool",
+    "deform_roi_pool",
+    "export",
+]

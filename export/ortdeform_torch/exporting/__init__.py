@@ -1,0 +1,110 @@
+"""Export to ONNX: trace the model, finish the file, check it, and only then put it in place."""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor, nn
+
+from ortdeform.runtime import import_onnxruntime
+
+from .check import Example, check_file
+from .compare import Tolerance
+from .dimensions import examples_to_check, free_axes
+from .errors import ExportError, ParityError
+from .signature import Signature
+from .tracers import TraceRequest, trace_with_dynamo, trace_with_torchscript
+from .writing import write_model
+
+__all__ = ["ExportError", "ExportReport", "ParityError", "export"]
+
+
+@dataclass(frozen=True)
+class ExportReport:
+    path: Path
+    exporter: str
+    """`dynamo` or `torchscript`."""
+    differences: Mapping[str, float]
+    """The largest absolute difference from eager, for each output and each deformable node."""
+
+
+def export(
+    model: nn.Module,
+    args: tuple[Any, ...] | Tensor,
+    path: str | os.PathLike[str],
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    input_names: Sequence[str] | None = None,
+    output_names: Sequence[str] | None = None,
+    dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None = None,
+    dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None = None,
+    opset_version: int = 19,
+    ir_version: int | None = None,
+    dynamo: bool | None = None,
+    external_data: bool = False,
+    check: bool = True,
+    check_args: Sequence[tuple[Any, ...]] = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    **options: Any,
+) -> ExportReport:
+    """Export `model`, as in evaluation mode, and check the file against eager PyTorch.
+
+    `model` is left as it was, and `path` is only written once the check has passed. Arguments not
+    listed below, `options` included, are those of `torch.onnx.export`.
+
+    Args:
+        input_names: By default, the names of `forward`'s parameters.
+        output_names: By default, the keys of the dictionaries that the model returns.
+        ir_version: By default 9, or the lowest that `opset_version` allows.
+        dynamo: True or False forces an exporter. By default, the first whose file passes is used.
+        external_data: Put the weights in `<path>.data`. A model over 2 GB always gets that.
+        check: False skips running the file.
+        check_args: More examples like `args` to check. A free dimension that none of them varies
+            is tried at a second size that is made from `args`.
+        rtol, atol: A tensor may differ from eager's by `atol + rtol * max(abs(eager))`. They
+            default to 1e-4 and 1e-5, or to 1e-2 and 1e-3 for a model in float16.
+
+    Raises:
+        ParityError: The file differs from eager, or tracing froze a dimension that is to be free.
+        ExportError: No exporter can trace the model.
+    """
+    target = Path(path).resolve()
+    if target.is_dir() or not target.parent.is_dir():
+        raise ExportError(f"Cannot write {path}: expected a file's name in a folder that exists")
+    if check:
+        import_onnxruntime()
+
+    signature = Signature(model, args, kwargs or {}, input_names, output_names)
+    axes = free_axes(signature, dynamic_shapes, dynamic_axes)
+    request = TraceRequest(signature, axes, dynamic_axes or {}, opset_version, options)
+    examples: list[Example] = examples_to_check(signature, axes, check_args) if check else []
+    tolerance = Tolerance.for_types(signature.types(), rtol, atol)
+
+    tracers = {"dynamo": trace_with_dynamo, "torchscript": trace_with_torchscript}
+    if dynamo is not None:
+        del tracers["torchscript" if dynamo else "dynamo"]
+    failures: dict[str, ExportError] = {}
+    for name, tracer in tracers.items():
+        # Beside the target, so that the last step is a rename.
+        with tempfile.TemporaryDirectory(prefix=".ortdeform-", dir=target.parent) as folder:
+            draft = Path(folder) / target.name
+            try:
+                traced = tracer(request, Path(folder))
+                files = write_model(traced, draft, opset_version, ir_version, external_data)
+                differences = check_file(draft, signature, examples, tolerance) if check else {}
+            except ExportError as failure:
+                failures[name] = failure
+                continue
+            for file in files:
+                file.replace(target.with_name(file.name))
+            return ExportReport(Path(path), name, differences)
+
+    # A mismatch says more than a failure to trace, so it leads.
+    ranked = sorted(failures.items(), key=lambda item: not isinstance(item[1], ParityError))
+    leading = ranked[0][1]
+    reasons = "\n".join(f"With the {name} exporter: {failure}" for name, failure in ranked)
+    raise type(leading)(f"{path} was not written.\n{reasons}") from leading.__cause__

@@ -1,0 +1,105 @@
+"""Running an exported file beside eager PyTorch."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import ortdeform
+from ortdeform.runtime import import_onnxruntime
+
+from .check_nodes import compare_node, expose_nodes
+from .compare import Tolerance, compare_detections, compare_tensors
+from .errors import ExportError, ParityError
+from .intercept import Call
+from .signature import KeyPath, Signature, key_of
+
+
+@dataclass(frozen=True)
+class Example:
+    """Inputs, and what eager made of them."""
+
+    label: str
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    calls: Sequence[Call]
+    is_resized: bool = False
+
+
+def check_file(
+    path: Path, signature: Signature, examples: Sequence[Example], tolerance: Tolerance
+) -> dict[str, float]:
+    """Return the largest difference for each output and deformable node, or raise."""
+    session = _open(path)
+    # Extra outputs can change how ONNX Runtime fuses nodes, so they go into a copy.
+    probe_path = path.with_name(f"{path.name}.probe")
+    nodes = expose_nodes(path, probe_path)
+    probe = _open(probe_path) if nodes else None
+
+    largest: dict[str, float] = defaultdict(float)
+    for example in examples:
+        feed = dict(zip(signature.input_names, example.inputs, strict=True))
+        try:
+            found = dict(_compare_outputs(_run(session, feed), example, signature, tolerance))
+            values = _run(probe, feed) if probe else {}
+            for index, node in enumerate(nodes):
+                found[node.name] = compare_node(node, index, values, example.calls, tolerance)
+        except ParityError as error:
+            cause = " Tracing froze that dimension." if example.is_resized else ""
+            raise ParityError(f"for {example.label}, {error}.{cause}") from error.__cause__
+        for name, difference in found.items():
+            largest[name] = max(largest[name], difference)
+    return dict(largest)
+
+
+def _open(path: Path) -> Any:
+    options = import_onnxruntime().SessionOptions()
+    options.log_severity_level = 4  # Each failure also comes as an exception.
+    options.enable_cpu_mem_arena = False
+    try:
+        return ortdeform.session(path, options, ["CPUExecutionProvider"])
+    except Exception as error:  # ONNX Runtime's exceptions have no common base.
+        raise ExportError(f"ONNX Runtime cannot open the file: {error}") from error
+
+
+def _run(session: Any, feed: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    # An exporter may drop an input that nothing reads.
+    arrays = {entry.name: feed[entry.name].numpy() for entry in session.get_inputs()}
+    try:
+        results = session.run(None, arrays)
+    except Exception as error:
+        raise ParityError(f"ONNX Runtime fails with: {' '.join(str(error).split())}") from error
+    outputs = zip(session.get_outputs(), results, strict=True)
+    return {entry.name: torch.from_numpy(result) for entry, result in outputs}
+
+
+def _compare_outputs(
+    actual: Mapping[str, Tensor], example: Example, signature: Signature, tolerance: Tolerance
+) -> Iterator[tuple[str, float]]:
+    if list(actual) != signature.output_names or len(example.outputs) != len(actual):
+        raise ParityError(f"the file's outputs {list(actual)} are not those of the model")
+    expected = dict(zip(signature.output_names, example.outputs, strict=True))
+    for scores, fields in _detection_sets(signature, dict(expected)):
+        wanted = {name: expected.pop(name) for name in fields}
+        yield from compare_detections(actual, wanted, scores, tolerance).items()
+    for name, tensor in expected.items():
+        yield name, compare_tensors(f"output {name!r}", actual[name], tensor, tolerance)
+
+
+def _detection_sets(
+    signature: Signature, outputs: Mapping[str, Tensor]
+) -> Iterator[tuple[str, list[str]]]:
+    """Outputs called `boxes` and `scores` make a set, with their siblings of the same length."""
+    siblings: dict[KeyPath, dict[Any, str]] = defaultdict(dict)
+    for path, name in zip(signature.output_paths, signature.output_names, strict=True):
+        if path:
+            key = key_of(path[-1])
+            siblings[path[:-1]][key if isinstance(key, str) else name] = name
+    for names in siblings.values():
+        if {"boxes", "scores"} <= names.keys() and outputs[names["scores"]].dim() == 1:
+            count = outputs[names["scores"]].shape
+            yield names["scores"], [n for n in names.values() if outputs[n].shape[:1] == count]

@@ -1,0 +1,173 @@
+"""Which dimensions the user left free, and examples that try each at a second size."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.export import Dim
+
+from .check import Example
+from .errors import ExportError
+from .signature import Signature, key_of
+
+
+@dataclass(frozen=True, eq=False)
+class FreeAxis:
+    input: int
+    axis: int
+    size: int
+    name: str
+    spec: Any
+    """As torch.export takes it: a string, a `Dim`, or a hint such as `Dim.AUTO`."""
+
+    @property
+    def symbol(self) -> str:
+        """What the size follows. That is `n` for `32 * n`, and otherwise the axis's own name."""
+        return str(self.spec.root.__name__) if hasattr(self.spec, "root") else self.name
+
+    @property
+    def is_optional(self) -> bool:
+        return bool(getattr(self.spec, "type", None) == Dim.AUTO.type)
+
+    def other_sizes(self) -> list[int]:
+        """Doubling comes first: it keeps whatever divisibility the model needs."""
+        root = getattr(self.spec, "root", self.spec)
+        size_at = getattr(self.spec, "fn", int)
+        value = (self.size - size_at(0)) // (size_at(1) - size_at(0))
+        least = max(getattr(root, "min", None) or 0, 1)
+        most = min(getattr(root, "max", None) or sys.maxsize, sys.maxsize)
+        values = [min(2 * value, most), max(value // 2, least), value + 1, value - 1]
+        # A size that cannot be tried repeats the present one, to keep in step with other axes.
+        return [int(size_at(other)) if least <= other <= most else self.size for other in values]
+
+
+def free_axes(
+    signature: Signature,
+    dynamic_shapes: Mapping[str, Any] | Sequence[Any] | None,
+    dynamic_axes: Mapping[str, Mapping[int, str] | Sequence[int]] | None,
+) -> list[FreeAxis]:
+    if dynamic_shapes is not None and dynamic_axes is not None:
+        raise ValueError("Give dynamic_shapes or dynamic_axes, not both")
+    if dynamic_shapes is not None:
+        specs = _specs_from_shapes(signature, dynamic_shapes)
+    else:
+        specs = _specs_from_axes(signature, dynamic_axes or {})
+
+    axes = []
+    for index, (name, spec) in enumerate(zip(signature.input_names, specs, strict=True)):
+        shape = signature.inputs[index].shape
+        for axis, dim in spec.items() if isinstance(spec, Mapping) else enumerate(spec or ()):
+            if not isinstance(axis, int) or not -len(shape) <= axis < len(shape):
+                raise ValueError(f"Input {name!r} of shape {list(shape)} has no axis {axis!r}")
+            if dim is None or isinstance(dim, int) or dim == Dim.STATIC:
+                continue
+            axis %= len(shape)
+            label = dim if isinstance(dim, str) else getattr(dim, "__name__", f"{name}_{axis}")
+            axes.append(FreeAxis(index, axis, shape[axis], label, dim))
+    return axes
+
+
+def _specs_from_shapes(signature: Signature, shapes: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
+    """`dynamic_shapes` is nested as the arguments are, so each tensor's path leads to its entry."""
+    names = list(signature.arguments)
+    if isinstance(shapes, Mapping):
+        if unknown := [name for name in shapes if name not in names]:
+            raise ValueError(f"dynamic_shapes names {unknown}, but the arguments are {names}")
+        by_name = dict(shapes)
+    elif len(shapes) == len(names):
+        by_name = dict(zip(names, shapes, strict=True))
+    else:
+        raise ValueError(f"dynamic_shapes has {len(shapes)} entries, but the arguments are {names}")
+
+    specs = []
+    for path, name in zip(signature.input_paths, signature.input_names, strict=True):
+        spec = by_name.get(key_of(path[0]))
+        try:
+            for key in map(key_of, path[1:]):
+                spec = None if spec is None else spec[key]
+        except (LookupError, TypeError):
+            spec = ...
+        if not (spec is None or isinstance(spec, Mapping | tuple | list)):
+            raise ValueError(
+                f"dynamic_shapes has no entry for the tensor {name!r}. It must be nested as the "
+                "arguments are, as in ([{1: 'height', 2: 'width'}],) for one list of one image."
+            )
+        specs.append(spec)
+    return specs
+
+
+def _specs_from_axes(
+    signature: Signature, axes: Mapping[str, Mapping[int, str] | Sequence[int]]
+) -> list[Any]:
+    names = [*signature.input_names, *signature.output_names]
+    if unknown := [name for name in axes if name not in names]:
+        raise ValueError(f"dynamic_axes names {unknown}, but the inputs and outputs are {names}")
+    given = [(name, axes.get(name, {})) for name in signature.input_names]
+    return [
+        spec if isinstance(spec, Mapping) else {axis: f"{name}_{axis}" for axis in spec}
+        for name, spec in given
+    ]
+
+
+def examples_to_check(
+    signature: Signature, axes: list[FreeAxis], check_args: Sequence[tuple[Any, ...]]
+) -> list[Example]:
+    given = [signature.inputs, *map(signature.flatten, check_args)]
+    labels = ["the example", *(f"check_args[{index}]" for index in range(len(check_args)))]
+    examples = [
+        Example(label, inputs, *signature.run_eager(inputs))
+        for label, inputs in zip(labels, given, strict=True)
+    ]
+
+    by_symbol: dict[str, list[FreeAxis]] = defaultdict(list)
+    for axis in axes:
+        by_symbol[axis.symbol].append(axis)
+    for group in by_symbol.values():
+        first = group[0]
+        if all(e.inputs[first.input].shape[first.axis] == first.size for e in examples):
+            examples += _at_second_size(signature, group, axes)
+    return examples
+
+
+def _at_second_size(
+    signature: Signature, group: list[FreeAxis], axes: list[FreeAxis]
+) -> list[Example]:
+    failure = None
+    for changes in _size_changes(group, axes):
+        inputs = list(signature.inputs)
+        for axis, size in changes.items():
+            inputs[axis.input] = _resize(inputs[axis.input], axis.axis, size)
+        try:
+            outputs, calls = signature.run_eager(inputs)
+        except Exception as error:  # The model itself refuses this size.
+            failure = failure or error
+            continue
+        label = f"{group[0].name} = {changes[group[0]]} instead of {group[0].size}"
+        return [Example(label, inputs, outputs, calls, is_resized=True)]
+    if all(axis.is_optional for axis in group):
+        return []
+    raise ExportError(
+        f"The dimension {group[0].name!r} is to be free, but the model ran at no second size that "
+        "was tried. Leave it fixed, or give an example at another size in check_args."
+    ) from failure
+
+
+def _size_changes(group: list[FreeAxis], axes: list[FreeAxis]) -> Iterator[dict[FreeAxis, int]]:
+    """The group alone, and then with the axes that may be tied to it under other names."""
+    equal = [axis for axis in axes if axis.size == group[0].size]
+    for together in (group, [*group, *equal], axes):
+        for sizes in zip(*(axis.other_sizes() for axis in together), strict=True):
+            changes = dict(zip(together, sizes, strict=True))
+            if changes[group[0]] != group[0].size:
+                yield changes
+
+
+def _resize(tensor: Tensor, axis: int, size: int) -> Tensor:
+    """Cut, or extend by mirroring: values stay valid, and no copy ties with its original."""
+    length = tensor.shape[axis]
+    positions = torch.arange(size) % (2 * length)
+    return tensor.index_select(axis, positions.minimum(2 * length - 1 - positions))

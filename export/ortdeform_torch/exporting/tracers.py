@@ -1,0 +1,190 @@
+"""PyTorch's two exporters, each taught to write our nodes."""
+
+import contextlib
+import functools
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from ortdeform.graph.domain import DOMAIN, DOMAIN_VERSION
+
+from ..operators.node import Operator
+from .detector_resize import resize_as_eager_does
+from .dimensions import FreeAxis
+from .errors import ExportError
+from .intercept import Attributes, Interceptor, NodeInputs
+from .signature import Signature
+
+
+@dataclass(frozen=True)
+class TraceRequest:
+    signature: Signature
+    axes: list[FreeAxis]
+    dynamic_axes: Mapping[str, Any]
+    opset_version: int
+    options: Mapping[str, Any]
+
+    def run(self, model: nn.Module, writer: Interceptor, **arguments: Any) -> Any:
+        signature = self.signature
+        with _contained(bool(self.options.get("verbose"))):
+            return torch.onnx.export(
+                _FlatModel(signature, model, writer).eval(),
+                tuple(tensor.clone() for tensor in signature.inputs),
+                input_names=signature.input_names,
+                output_names=signature.output_names,
+                opset_version=self.opset_version,
+                **{**self.options, **arguments},
+            )
+
+
+def trace_with_dynamo(request: TraceRequest, folder: Path) -> onnx.ModelProto:
+    shapes: tuple[dict[int, Any], ...] = tuple({} for _ in request.signature.inputs)
+    for axis in request.axes:
+        shapes[axis.input][axis.axis] = axis.spec
+    program = request.run(
+        request.signature.copy_model(),
+        _DynamoWriter(),
+        dynamo=True,
+        dynamic_shapes=(shapes,) if request.axes else None,
+    )
+    model: onnx.ModelProto = program.model_proto
+    return model
+
+
+def trace_with_torchscript(request: TraceRequest, folder: Path) -> onnx.ModelProto:
+    signature = request.signature
+    axes = {name: given for name, given in request.dynamic_axes.items() if name in signature.output_names}
+    for axis in request.axes:
+        axes.setdefault(signature.input_names[axis.input], {})[axis.axis] = axis.name
+    model = signature.copy_model()
+    resize_as_eager_does(model)
+    # Only a file can take a model over 2 GB, whose tensors this exporter writes beside it.
+    traced = folder / "torchscript" / "traced.onnx"
+    traced.parent.mkdir()
+    request.run(model, _TorchScriptWriter(), f=str(traced), dynamo=False, dynamic_axes=axes)
+    return onnx.load(traced)
+
+
+class _FlatModel(nn.Module):
+    def __init__(self, signature: Signature, model: nn.Module, writer: Interceptor) -> None:
+        super().__init__()
+        self.model = model
+        self._signature = signature
+        self._writer = writer
+
+    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+        with self._writer:
+            return tuple(self._signature.call(self.model, inputs))
+
+
+@contextlib.contextmanager
+def _contained(verbose: bool) -> Iterator[None]:
+    """Turn any failure into an ExportError. An exporter that may be passed over stays quiet."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        if not verbose:
+            stack.enter_context(warnings.catch_warnings(action="ignore"))
+            stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+            stack.callback(logging.disable, logging.root.manager.disable)
+            logging.disable(logging.ERROR)
+        try:
+            yield
+        except Exception as error:
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            summary = str(cause).strip().partition("\n")[0]
+            raise ExportError(f"tracing failed with {type(cause).__name__}: {summary}") from error
+
+
+class _NodeWriter(Interceptor):
+    def write(
+        self, name: str, operator: Operator, inputs: NodeInputs, attributes: Attributes, implied: Attributes
+    ) -> Tensor:
+        raise NotImplementedError
+
+    def handle(self, operator: Operator, inputs: NodeInputs, attributes: Attributes) -> Tensor:
+        # A node has one type. Taking the widest keeps float32 boxes exact beside float16 features.
+        types = [tensor.dtype for tensor in inputs if tensor is not None]
+        dtype = functools.reduce(torch.promote_types, types)
+        if dtype in (torch.float32, torch.float16):
+            name = f"{DOMAIN}::{operator.op_type}"
+        elif onnx.defs.has(operator.op_type):
+            name = operator.op_type
+        else:
+            raise ExportError(f"{operator.op_type} is in {dtype}, expected float32 or float16")
+        alike = [t if t is None or t.dtype == dtype else t.to(dtype) for t in inputs]
+        implied = operator.implied_attributes(*inputs) if operator.implied_attributes else {}
+        output = self.write(name, operator, alike, attributes, implied)
+        return output if dtype == types[0] else output.to(types[0])
+
+
+class _DynamoWriter(_NodeWriter):
+    def write(
+        self, name: str, operator: Operator, inputs: NodeInputs, attributes: Attributes, implied: Attributes
+    ) -> Tensor:
+        assert inputs[0] is not None
+        return torch.onnx.ops.symbolic(
+            name,
+            inputs,
+            {**attributes, **implied},
+            dtype=inputs[0].dtype,
+            shape=operator.output_shape(*inputs, **attributes),
+            version=DOMAIN_VERSION if name.startswith(DOMAIN) else None,
+        )
+
+
+class _TorchScriptWriter(_NodeWriter):
+    def write(
+        self, name: str, operator: Operator, inputs: NodeInputs, attributes: Attributes, implied: Attributes
+    ) -> Tensor:
+        # This exporter takes each attribute's type from a suffix of its name.
+        typed = {
+            f"{key}_{'f' if isinstance(value, float) else 'i'}": value
+            for key, value in {**attributes, **implied}.items()
+        }
+
+        class Node(torch.autograd.Function):
+            @staticmethod
+            def forward(context: Any, *tensors: Tensor | None) -> Tensor:
+                with _untraced():
+                    output = operator.eager(*tensors, **attributes)
+                return output.clone()  # The tracer must see the result being made.
+
+            @staticmethod
+            def symbolic(graph: Any, *values: Any) -> Any:
+                shapes = [
+                    SimpleNamespace(shape=value.type().varyingSizes() or [None] * 4)
+                    for value in values
+                    if value is not None
+                ]
+                sizes = operator.output_shape(*shapes, **attributes)
+                inputs = [_skipped_input(graph) if value is None else value for value in values]
+                return graph.op(name, *inputs, **typed).setType(values[0].type().with_sizes(sizes))
+
+        output: Tensor = Node.apply(*inputs)
+        return output
+
+
+def _skipped_input(graph: Any) -> Any:
+    return graph.op("prim::Constant").setType(torch._C.OptionalType.ofTensor())
+
+
+@contextlib.contextmanager
+def _untraced() -> Iterator[None]:
+    state = torch._C._get_tracing_state()
+    torch._C._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)

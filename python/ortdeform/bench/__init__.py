@@ -1,0 +1,1 @@
+"""Timing the plugin beside its peers."""

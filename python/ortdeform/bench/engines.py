@@ -1,0 +1,85 @@
+"""One layer, ready to run on the plugin and on each peer that is installed."""
+
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..graph.single_node import single_node_model
+from ..runtime import import_onnxruntime, session
+from .layers import Array, Layer
+from .timing import timing_options
+
+OURS = "ortdeform"
+PLAIN = "plain Conv"
+
+Engine = Callable[[], Array]
+Inputs = Mapping[str, Array | None]
+
+
+def convolution_engines(layer: Layer, threads: int) -> dict[str, Engine]:
+    """Ours, the peers, and a plain convolution of the same shape. The peers agree with ours."""
+    inputs = layer.random_inputs()
+    attributes = {**layer.window(), "offset_group": layer.offset_group}
+    model = single_node_model("DeformConv", inputs, attributes, domain="", constants={"W"})
+    engines = {OURS: session_engine(session(model, timing_options(threads)), inputs)}
+    engines["ONNX Runtime"] = stock_engine(model, inputs, threads)
+    if find_spec("openvino"):
+        engines["OpenVINO"] = _openvino_convolution(layer, inputs, threads)
+    expect_agreement(engines)
+
+    plain_inputs = {name: inputs[name] for name in ("X", "W")}
+    plain = single_node_model("Conv", plain_inputs, layer.window(), domain="", constants={"W"})
+    return {**engines, PLAIN: stock_engine(plain, inputs, threads)}
+
+
+def expect_agreement(engines: Mapping[str, Engine]) -> None:
+    ours = engines[OURS]()
+    for name, engine in engines.items():
+        np.testing.assert_allclose(engine(), ours, atol=1e-3, err_msg=f"{name} and {OURS} differ")
+
+
+def session_engine(opened: Any, inputs: Inputs) -> Engine:
+    feed = {entry.name: inputs[entry.name] for entry in opened.get_inputs()}
+    return lambda: opened.run(None, feed)[0]
+
+
+def stock_engine(model: onnx.ModelProto, inputs: Inputs, threads: int) -> Engine:
+    """ONNX Runtime without the plugin."""
+    opened = import_onnxruntime().InferenceSession(model.SerializeToString(), timing_options(threads))
+    return session_engine(opened, inputs)
+
+
+def openvino_engine(build: Callable[..., Any], inputs: list[Array], threads: int) -> Engine:
+    """`build` makes the graph's one output from a parameter for each input."""
+    import openvino
+
+    parameters = [openvino.opset8.parameter(array.shape, np.float32) for array in inputs]
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    model = openvino.Model([build(*parameters)], parameters)
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+
+
+def _openvino_convolution(layer: Layer, inputs: Inputs, threads: int) -> Engine:
+    from openvino import opset8
+
+    def build(x: Any, offset: Any, mask: Any = None) -> Any:
+        return opset8.deformable_convolution(
+            x,
+            offset,
+            opset8.constant(inputs["W"]),
+            strides=[layer.stride] * 2,
+            pads_begin=[layer.pad] * 2,
+            pads_end=[layer.pad] * 2,
+            dilations=[layer.dilation] * 2,
+            mask=mask,
+            group=layer.group,
+            deformable_group=layer.offset_group,
+            bilinear_interpolation_pad=True,
+        )
+
+    arrays = [inputs[name] for name in ("X", "offset", "mask")]
+    return openvino_engine(build, [array for array in arrays if array is not None], threads)

@@ -1,0 +1,66 @@
+"""Deformable convolutions from published networks, and random inputs for them."""
+
+import csv
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+STANDARD_LAYERS = Path(__file__).with_name("layers.csv")
+# In pixels. Trained layers have 0.5 to 2.8, and zero offsets would flatter every kernel.
+OFFSET_DEVIATION = 2.0
+
+Array = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    batch: int
+    in_channels: int
+    out_channels: int
+    height: int
+    width: int
+    kernel: int
+    stride: int
+    pad: int
+    dilation: int
+    group: int
+    offset_group: int
+    mask: int
+
+    def window(self) -> dict[str, Any]:
+        """The attributes that a plain convolution has too."""
+        return {
+            "strides": [self.stride] * 2,
+            "pads": [self.pad] * 4,
+            "dilations": [self.dilation] * 2,
+            "group": self.group,
+        }
+
+    def random_inputs(self) -> dict[str, Array | None]:
+        """`DeformConv`'s inputs in order, scaled so that its output is of order 1."""
+        random = np.random.default_rng(0)
+        reach = self.dilation * (self.kernel - 1) + 1
+        out = [(side + 2 * self.pad - reach) // self.stride + 1 for side in (self.height, self.width)]
+        taps = self.offset_group * self.kernel**2
+        fan_in = (self.in_channels // self.group, self.kernel, self.kernel)
+
+        def normal(deviation: float, *shape: int) -> Array:
+            return random.standard_normal(shape, np.float32) * np.float32(deviation)
+
+        return {
+            "X": normal(1, self.batch, self.in_channels, self.height, self.width),
+            "W": normal(float(np.prod(fan_in)) ** -0.5, self.out_channels, *fan_in),
+            "offset": normal(OFFSET_DEVIATION, self.batch, 2 * taps, *out),
+            "B": None,  # OpenVINO's operator has none.
+            "mask": random.random((self.batch, taps, *out), np.float32) if self.mask else None,
+        }
+
+
+def read_layers(path: Path = STANDARD_LAYERS) -> list[Layer]:
+    sizes = [field for field in Layer.__annotations__ if field != "name"]
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return [Layer(row["name"], *(int(row[size]) for size in sizes)) for row in csv.DictReader(file)]
