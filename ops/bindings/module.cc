@@ -20,10 +20,10 @@ class ThreadContext final : public cpu::SerialContext {
  public:
   explicit ThreadContext(int64_t threads) : threads_(ExpectWithin("threads", threads, 1, 1024)) {}
 
-  void RunOnThreads(size_t count, const std::function<void()>& body) override {
+  void RunOnThreads(size_t count, const cpu::ThreadBody& body) override {
     std::vector<std::future<void>> others;  // Each waits for its thread when it is destroyed.
-    for (size_t i = 1; i < count; ++i) others.push_back(std::async(std::launch::async, body));
-    body();
+    for (size_t i = 1; i < count; ++i) others.push_back(std::async(std::launch::async, body, i));
+    if (count > 0) body(0);
   }
   int64_t ExpectedThreads() const override { return threads_; }
 

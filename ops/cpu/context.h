@@ -13,12 +13,14 @@ inline constexpr size_t kAlignment = 64;
 constexpr int64_t CeilDiv(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
 constexpr int64_t RoundUp(int64_t value, int64_t step) { return CeilDiv(value, step) * step; }
 
+using ThreadBody = std::function<void(size_t index)>;
+
 class Context {
  public:
   virtual ~Context() = default;
 
-  // Calls `body`, which does not throw, `count` times, on as many threads as there are.
-  virtual void RunOnThreads(size_t count, const std::function<void()>& body) = 0;
+  // Calls `body`, which does not throw, for 0 to `count` - 1, on as many threads as there are.
+  virtual void RunOnThreads(size_t count, const ThreadBody& body) = 0;
   // Shapes how work is split, never the result.
   virtual int64_t ExpectedThreads() const = 0;
   // Aligned to kAlignment. Any thread may call these two.
@@ -29,7 +31,7 @@ class Context {
 // The calling thread and the heap, for work outside a run, such as packing constant weights.
 class SerialContext : public Context {
  public:
-  void RunOnThreads(size_t count, const std::function<void()>& body) override;
+  void RunOnThreads(size_t count, const ThreadBody& body) override;
   int64_t ExpectedThreads() const override { return 1; }
   void* Allocate(size_t bytes) override;
   void Free(void* memory) override;
@@ -51,8 +53,9 @@ Buffer<T> Allocate(Context& context, int64_t count) {
 
 using Task = std::function<void(int64_t index)>;
 
-// Runs tasks 0 to `count` - 1, each on the next thread that is free. A thread that finds work
-// calls `make_task` once, which is the place to take scratch memory.
+// Runs tasks 0 to `count` - 1. Each thread starts on a run of its own, so that it mostly reads what
+// it wrote in the step before, and then helps the others. A thread that finds work calls
+// `make_task` once, which is the place to take scratch memory.
 void RunTasks(Context& context, int64_t count, const std::function<Task()>& make_task);
 
 inline void ParallelFor(Context& context, int64_t count, const Task& task) {

@@ -6,6 +6,7 @@
 #define ORTDEFORM_CPU_VECTOR_INL_H
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <algorithm>
@@ -46,6 +47,21 @@ HWY_INLINE void WithVectorsFor(int64_t channels, const Body& body) {
       return body(Full(), Constant<kSlabVectors>());
   }
 }
+
+// Equal rows of floats that will soon be needed. Each is too short, and they lie too far apart, for
+// the hardware to prefetch them.
+struct UpcomingRows {
+  const float* first = nullptr;
+  int64_t stride = 0, count = 0, length = 0;
+
+  HWY_INLINE void Prefetch(int64_t rows) {
+    constexpr int64_t kLineFloats = kAlignment / sizeof(float);
+    for (; rows > 0 && count > 0; --rows, --count, first += stride) {
+      for (int64_t i = 0; i < length; i += kLineFloats) hwy::Prefetch(first + i);
+      hwy::Prefetch(first + length - 1);
+    }
+  }
+};
 
 // Transposes a square of n x n floats in registers, by log2(n) perfect shuffles.
 template <class D, size_t kSide>

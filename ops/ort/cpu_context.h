@@ -17,11 +17,11 @@ class CpuContext final : public cpu::Context {
         allocator_(
             context.GetAllocator(*Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault))) {}
 
-  void RunOnThreads(size_t count, const std::function<void()>& body) override {
-    const auto call = [](void* function, size_t) {
-      (*static_cast<const std::function<void()>*>(function))();
+  void RunOnThreads(size_t count, const cpu::ThreadBody& body) override {
+    const auto call = [](void* function, size_t index) {
+      (*static_cast<const cpu::ThreadBody*>(function))(index);
     };
-    context_.ParallelFor(call, count, 0, const_cast<std::function<void()>*>(&body));
+    context_.ParallelFor(call, count, 0, const_cast<cpu::ThreadBody*>(&body));
   }
 
   // The API does not tell the pool's size. More threads than processors would gain nothing.

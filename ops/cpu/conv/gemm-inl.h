@@ -115,7 +115,10 @@ class GemmConv {
     for (auto [slab, end] = SlabsOf(pass_.weights.slabs, layer, range.group); slab != end; ++slab) {
       const TapSamples* samples = samples_.For(*slab);
       const SlabPlane plane(pass_.framed, tile_, *slab);
+      UpcomingRows offsets = samples_.Upcoming(false), masks = samples_.Upcoming(true);
       for (int32_t tap = 0; tap < layer.taps(); ++tap) {
+        offsets.Prefetch(2);
+        masks.Prefetch(1);
         if (filled + slab->channels > kPanelDepth) {
           MultiplyPanel(range, done, filled);
           done += std::exchange(filled, 0);
@@ -159,7 +162,10 @@ class GemmConv {
       const float* upcoming = index + 1 < range.end
                                   ? weights_of(blocks_.At(range.group, index + 1), done)
                                   : weights_of(blocks_.At(range.group, range.first), done + depth);
-      MultiplyBlock(product, padded_pixels_, width / kLanes, upcoming);
+      const UpcomingRows output{OutputOf(pass_, tile_, block.first_channel),
+                                pass_.problem.out_pixels(), is_last ? block.channels : 0,
+                                tile_.pixels};
+      MultiplyBlock(product, padded_pixels_, width / kLanes, upcoming, output);
       if (is_last) StoreTile(pass_, tile_, sums, width, block.first_channel, block.channels);
     }
   }

@@ -71,12 +71,14 @@ HWY_INLINE void Microkernel(const BlockProduct& product, int64_t first, const fl
 
 template <int kVectors>
 HWY_NOINLINE void MultiplyVectors(const BlockProduct& product, int64_t pixels,
-                                  const float* upcoming) {
+                                  const float* upcoming, UpcomingRows rows) {
   // A narrow block takes twice the pixels, or its few sums would wait on one another.
   constexpr int kPixels = (2 * kVectors <= kBlockVectors ? 2 : 1) * kMicroPixels;
+  const int64_t rows_per_call = CeilDiv(rows.count * kPixels, pixels);
   int64_t first = 0;
   for (int64_t call = 0; first + kPixels <= pixels; first += kPixels, ++call) {
     const int64_t ahead = std::min<int64_t>(call, kVectors - 1) * product.depth * kLanes;
+    rows.Prefetch(rows_per_call);
     Microkernel<kPixels, kVectors>(product, first, upcoming + ahead);
   }
   if (kPixels > kMicroPixels && first < pixels) {
@@ -87,11 +89,11 @@ HWY_NOINLINE void MultiplyVectors(const BlockProduct& product, int64_t pixels,
 // `pixels` is a multiple of kMicroPixels, and `vectors` is at most kVectors.
 template <int kVectors = kBlockVectors>
 HWY_INLINE void MultiplyBlock(const BlockProduct& product, int64_t pixels, int64_t vectors,
-                              const float* upcoming) {
+                              const float* upcoming, const UpcomingRows& rows) {
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return MultiplyBlock<kVectors - 1>(product, pixels, vectors, upcoming);
+    if (vectors < kVectors) return MultiplyBlock<kVectors - 1>(product, pixels, vectors, upcoming, rows);
   }
-  MultiplyVectors<kVectors>(product, pixels, upcoming);
+  MultiplyVectors<kVectors>(product, pixels, upcoming, rows);
 }
 
 }  // namespace ortdeform::cpu::HWY_NAMESPACE

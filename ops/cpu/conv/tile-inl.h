@@ -6,8 +6,6 @@
 #define ORTDEFORM_CPU_CONV_TILE_INL_H
 #endif
 
-#include <hwy/cache_control.h>
-
 #include "cpu/conv/framed_input-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -90,6 +88,18 @@ class TileSamples {
     }
   }
 
+  // The offsets, or the masks, that will be located next: the next group's, or the next tile's.
+  UpcomingRows Upcoming(bool masks) const {
+    const ConvProblem& problem = pass_.problem;
+    const float* tensor = masks ? pass_.tensors.mask : pass_.tensors.offset;
+    const int64_t groups = problem.layer.offset_groups, group = (offset_group_ + 1) % groups;
+    const int64_t pixel = tile_.first_pixel + (group == 0 ? tile_.pixels : 0);
+    const int64_t plane = problem.out_pixels(), rows = (masks ? 1 : 2) * problem.layer.taps();
+    if (!tensor || pixel == plane) return {};
+    const int64_t channel = ((pass_.first_image + tile_.image) * groups + group) * rows;
+    return {tensor + channel * plane + pixel, plane, rows, std::min(tile_.pixels, plane - pixel)};
+  }
+
   // Every tap's samples for the slab.
   const TapSamples* For(const Slab& slab) {
     if (slab.offset_group != offset_group_) LocateGroup(offset_group_ = slab.offset_group);
@@ -170,14 +180,24 @@ HWY_INLINE void LoadBias(const ConvPass& pass, int64_t first_channel, int64_t ch
   if (pass.tensors.bias) std::copy_n(pass.tensors.bias + first_channel, channels, row);
 }
 
+HWY_INLINE float* OutputOf(const ConvPass& pass, const Tile& tile, int64_t channel) {
+  const int64_t plane = (pass.first_image + tile.image) * pass.problem.layer.out_channels + channel;
+  return pass.tensors.output + plane * pass.problem.out_pixels() + tile.first_pixel;
+}
+
 // Writes a tile's sums[pixel][channel] to the NCHW output.
 HWY_INLINE void StoreTile(const ConvPass& pass, const Tile& tile, const float* sums, int64_t stride,
                           int64_t first_channel, int64_t channels) {
   const int64_t plane = pass.problem.out_pixels();
-  const int64_t channel =
-      (pass.first_image + tile.image) * pass.problem.layer.out_channels + first_channel;
-  Transpose(sums, stride, tile.pixels, channels,
-            pass.tensors.output + channel * plane + tile.first_pixel, plane);
+  float* output = OutputOf(pass, tile, first_channel);
+  // Whole rows go out one by one. A plane's size is often a power of two, and then rows that are
+  // written in turns evict one another from the cache.
+  alignas(kAlignment) float rows[kLanes][kTilePixels];
+  for (int64_t first = 0; first < channels; first += kLanes) {
+    const int64_t count = std::min(kLanes, channels - first);
+    Transpose(sums + first, stride, tile.pixels, count, rows[0], kTilePixels);
+    for (int64_t i = 0; i < count; ++i, output += plane) std::copy_n(rows[i], tile.pixels, output);
+  }
 }
 
 }  // namespace ortdeform::cpu::HWY_NAMESPACE
