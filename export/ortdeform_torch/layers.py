@@ -1,5 +1,6 @@
 """The paper's three modules. Each offset branch starts at zero, so each starts out plain."""
 
+import functools
 from collections.abc import Sequence
 
 import torchvision
@@ -138,12 +139,17 @@ class DeformPSRoIPool(nn.Module):
 
     def forward(self, input: Tensor, rois: Tensor, features: Tensor | None = None) -> Tensor:
         """Pool score maps `[N, O*g*g, H, W]` over `rois [R, 5]` into `[R, O, P, P]`."""
-        sampling = (self.part_size, self.sample_per_part, self.spatial_scale, self.gamma)
+        pool = functools.partial(
+            deform_psroi_pool,
+            group_size=self.group_size,
+            part_size=self.part_size,
+            sample_per_part=self.sample_per_part,
+            spatial_scale=self.spatial_scale,
+            gamma=self.gamma,
+        )
         offset_maps = self.conv_offset(input if features is None else features)
-        offset_layout = (2 * self.offset_classes, self.group_size, self.part_size)
-        offset = deform_psroi_pool(offset_maps, rois, None, *offset_layout, *sampling)
-        layout = (self.output_dim, self.group_size, self.pooled_size)
-        return deform_psroi_pool(input, rois, offset, *layout, *sampling)
+        offset = pool(offset_maps, rois, None, 2 * self.offset_classes, pooled_size=self.part_size)
+        return pool(input, rois, offset, self.output_dim, pooled_size=self.pooled_size)
 
     def extra_repr(self) -> str:
         layout = "output_dim", "group_size", "pooled_size", "part_size", "offset_classes"

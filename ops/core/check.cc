@@ -19,7 +19,8 @@ void ExpectShape(const char* input, const Shape& shape, const Shape& expected, c
 }
 
 int64_t ExpectWithin(const std::string& what, int64_t value, int64_t least, int64_t most) {
-  if (value < least || value > most) Refuse(what, " is ", value, ", expected ", least, " to ", most);
+  if (value < least || value > most)
+    Refuse(what, " is ", value, ", expected ", least, " to ", most);
   return value;
 }
 

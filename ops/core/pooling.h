@@ -1,9 +1,10 @@
-// What the two poolings share. Each describes itself to the kernels by a problem with these members:
+// What the two poolings share. Each describes itself to the kernels by a problem with these
+// members:
 //
 //   kBorder, map, rois, bins_y, bins_x, output_shape()
 //   classes(), class_channels()   The output channels, as runs that share their offsets.
-//   positions(), Position(p, q)   Output channel o of a bin reads channel o * positions() + Position.
-//   Bin(roi, offsets, class, p, q)   The bin's samples. `offsets` is that RoI's, or null.
+//   positions(), Position(p, q)   Output channel o of a bin reads channel o * positions() +
+//   Position. Bin(roi, offsets, class, p, q)   The bin's samples. `offsets` is that RoI's, or null.
 //   offsets_per_roi(), MaxSamples(length), Divisor(bin, inside rows, inside columns)
 #pragma once
 

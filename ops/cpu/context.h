@@ -10,7 +10,9 @@ namespace ortdeform::cpu {
 
 inline constexpr size_t kAlignment = 64;
 
-constexpr int64_t CeilDiv(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+constexpr int64_t CeilDiv(int64_t value, int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
 constexpr int64_t RoundUp(int64_t value, int64_t step) { return CeilDiv(value, step) * step; }
 
 using ThreadBody = std::function<void(size_t index)>;

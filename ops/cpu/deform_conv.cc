@@ -19,8 +19,8 @@ template <class Method>
 void ConvolveBy(Context& context, const ConvProblem& problem, const PackedWeights& weights,
                 const ConvTensors& tensors) {
   const FeatureMap& map = problem.map;
-  const int64_t images_per_pass = std::clamp<int64_t>(
-      kFramedFloatsPerPass / FramedInput::FloatsPerImage(map), 1, map.batch);
+  const int64_t images_per_pass =
+      std::clamp<int64_t>(kFramedFloatsPerPass / FramedInput::FloatsPerImage(map), 1, map.batch);
   FramedInput framed(context, map, images_per_pass);
   for (int64_t first = 0; first < map.batch; first += images_per_pass) {
     const int64_t images = std::min(images_per_pass, map.batch - first);
@@ -36,8 +36,8 @@ PackedWeights Pack(Context& context, const ConvLayer& layer, const float* weight
 
 void Convolve(Context& context, const ConvProblem& problem, const PackedWeights& weights,
               const ConvTensors& tensors) {
-  (DirectConv::Suits(problem.layer) ? ConvolveBy<DirectConv> : ConvolveBy<GemmConv>)(
-      context, problem, weights, tensors);
+  (DirectConv::Suits(problem.layer) ? ConvolveBy<DirectConv>
+                                    : ConvolveBy<GemmConv>)(context, problem, weights, tensors);
 }
 
 }  // namespace ortdeform::cpu::HWY_NAMESPACE

@@ -21,9 +21,11 @@ void Convert(Context& context, const From* from, To* to, int64_t count) {
     const size_t end = std::min(count, (chunk + 1) * kChunk);
     for (size_t i = chunk * kChunk; i < end; i += hn::Lanes(wide)) {
       if constexpr (std::is_same_v<To, float>) {
-        hn::StoreN(hn::PromoteTo(wide, hn::LoadN(narrow, from + i, end - i)), wide, to + i, end - i);
+        hn::StoreN(hn::PromoteTo(wide, hn::LoadN(narrow, from + i, end - i)), wide, to + i,
+                   end - i);
       } else {
-        hn::StoreN(hn::DemoteTo(narrow, hn::LoadN(wide, from + i, end - i)), narrow, to + i, end - i);
+        hn::StoreN(hn::DemoteTo(narrow, hn::LoadN(wide, from + i, end - i)), narrow, to + i,
+                   end - i);
       }
     }
   });

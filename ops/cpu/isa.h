@@ -29,6 +29,6 @@ Function* SelectFor(Isa isa, Function* baseline, decltype(baseline) sse4, declty
 
 // The version of a Highway function for `isa`. Highway's own dispatch would need its compiled
 // library, and makes one choice for the whole process.
-#define ORTDEFORM_FOR_ISA(isa, function)                                              \
+#define ORTDEFORM_FOR_ISA(isa, function)                                    \
   SelectFor(isa, &HWY_STATIC_DISPATCH(function), HWY_CHOOSE_SSE4(function), \
             HWY_CHOOSE_AVX2(function), HWY_CHOOSE_AVX3(function))

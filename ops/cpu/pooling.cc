@@ -213,7 +213,8 @@ void Pool(Context& context, Isa isa, const RoiPoolProblem& problem, const Poolin
   ORTDEFORM_FOR_ISA(isa, PoolRois<RoiPoolProblem>)(context, problem, tensors);
 }
 
-void Pool(Context& context, Isa isa, const PsRoiPoolProblem& problem, const PoolingTensors& tensors) {
+void Pool(Context& context, Isa isa, const PsRoiPoolProblem& problem,
+          const PoolingTensors& tensors) {
   ORTDEFORM_FOR_ISA(isa, PoolRois<PsRoiPoolProblem>)(context, problem, tensors);
 }
 

@@ -14,7 +14,8 @@ struct PoolingTensors {
 };
 
 void Pool(Context& context, Isa isa, const RoiPoolProblem& problem, const PoolingTensors& tensors);
-void Pool(Context& context, Isa isa, const PsRoiPoolProblem& problem, const PoolingTensors& tensors);
+void Pool(Context& context, Isa isa, const PsRoiPoolProblem& problem,
+          const PoolingTensors& tensors);
 
 template <class PoolingNode>
 class PoolingKernel {
@@ -25,7 +26,8 @@ class PoolingKernel {
 
   template <class Problem>
   void Run(Context& context, const Problem& problem, FloatInputs& inputs, float* output) const {
-    const PoolingTensors tensors{inputs[Node::kX], inputs[Node::kRois], inputs[Node::kOffset], output};
+    const PoolingTensors tensors{inputs[Node::kX], inputs[Node::kRois], inputs[Node::kOffset],
+                                 output};
     for (int64_t index = 0; index < problem.rois; ++index) {
       const Roi roi = Roi::At(tensors.rois, index);
       if (roi.IsPastBatch(problem.map.batch)) {

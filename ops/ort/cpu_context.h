@@ -14,8 +14,8 @@ class CpuContext final : public cpu::Context {
  public:
   explicit CpuContext(Ort::KernelContext context)
       : context_(context),
-        allocator_(
-            context.GetAllocator(*Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault))) {}
+        allocator_(context.GetAllocator(
+            *Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault))) {}
 
   void RunOnThreads(size_t count, const cpu::ThreadBody& body) override {
     const auto call = [](void* function, size_t index) {

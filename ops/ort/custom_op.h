@@ -39,8 +39,9 @@ OrtCustomOp MakeCustomOp() {
       const Ort::KernelContext context(raw_context);
       CpuContext cpu_context(context);
       static_cast<const Operator*>(kernel)->Run(
-          cpu_context, InputsOf(context, Node::kInputs.data()),
-          [&](const Shape& shape) { return context.GetOutput(0, shape).GetTensorMutableRawData(); });
+          cpu_context, InputsOf(context, Node::kInputs.data()), [&](const Shape& shape) {
+            return context.GetOutput(0, shape).GetTensorMutableRawData();
+          });
     });
   };
   op.KernelDestroy = [](void* kernel) { delete static_cast<Operator*>(kernel); };

@@ -3,8 +3,6 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-__file__: str
-
 class _Operator:
     def __init__(
         self,

@@ -15,7 +15,9 @@ def read_model(source: ModelSource) -> onnx.ModelProto:
         return source
     name = "The given data" if isinstance(source, bytes) else os.fspath(source)
     try:
-        model = onnx.load_from_string(source if isinstance(source, bytes) else Path(name).read_bytes())
+        model = onnx.load_from_string(
+            source if isinstance(source, bytes) else Path(name).read_bytes()
+        )
     except DecodeError as error:
         raise ValueError(f"{name} is not an ONNX model, or is cut short") from error
     if not model.HasField("graph"):

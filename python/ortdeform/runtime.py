@@ -96,7 +96,7 @@ def _prepare(source: ModelSource, providers: Sequence[str]) -> str | bytes:
 
     if rewritten is not None:
         embed_external_data(rewritten, source)
-        return rewritten.SerializeToString()
+        return bytes(rewritten.SerializeToString())
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
     return source if isinstance(source, bytes) else model.SerializeToString()

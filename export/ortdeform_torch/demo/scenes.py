@@ -92,9 +92,9 @@ class SceneMaker:
         canvas = np.asarray(resized, dtype=np.float32) / np.float32(255)
         if self._recolours:
             # Most training photographs are grey, and the detector must not rely on that.
-            gain = self._random.uniform(0.5, 1.4) * self._random.uniform(0.6, 1.4, 3)
+            gain = self._random.uniform(0.6, 1.8) * self._random.uniform(0.1, 1.3, 3)
             canvas = canvas[..., self._random.permutation(3)] * gain.astype(np.float32)
-            canvas = np.rot90(canvas.clip(0, 1), 2 * self._random.integers(2)).copy()
+            canvas = np.rot90(canvas.clip(0, 1), 2 * int(self._random.integers(2))).copy()
         return canvas
 
     def _warp(self, digit: NDArray[np.uint8]) -> NDArray[np.float32]:

@@ -31,7 +31,8 @@ def train(steps: int, seed: int) -> FasterRCNN:
         for _ in range(steps):
             scenes = [maker.make(_SCENE_SIDE, _SCENE_SIDE, attempts=8) for _ in range(_BATCH)]
             targets = [{"boxes": scene.boxes, "labels": scene.labels} for scene in scenes]
-            loss = sum(detector([scene.image for scene in scenes], targets).values())
+            losses = detector([scene.image for scene in scenes], targets)
+            loss = torch.stack(list(losses.values())).sum()
             optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(detector.parameters(), 5.0)
@@ -43,7 +44,7 @@ def train(steps: int, seed: int) -> FasterRCNN:
 
 def main(
     out: Annotated[Path, typer.Argument(help="Folder for the weights and sample scenes.")],
-    steps: Annotated[int, typer.Option(min=20)] = 5000,
+    steps: Annotated[int, typer.Option(min=20)] = 6000,
     seed: int = 0,
     test_scenes: Annotated[int, typer.Option(min=_SAMPLE_SCENES)] = 300,
 ) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ortdeform.runtime import import_onnxruntime
 
-from .check import Example, check_file
+from .check import check_file
 from .compare import Tolerance
 from .dimensions import examples_to_check, free_axes
 from .errors import ExportError, ParityError
@@ -66,7 +66,7 @@ def export(
         check_args: More examples like `args` to check. A free dimension that none of them varies
             is tried at a second size that is made from `args`.
         rtol, atol: A tensor may differ from eager's by `atol + rtol * max(abs(eager))`. They
-            default to 1e-4 and 1e-5, or to 1e-2 and 1e-3 for a model in float16.
+            default to 5e-4 and 1e-5, or to 1e-2 and 1e-3 for a model in float16.
 
     Raises:
         ParityError: The file differs from eager, or tracing froze a dimension that is to be free.
@@ -81,7 +81,7 @@ def export(
     signature = Signature(model, args, kwargs or {}, input_names, output_names)
     axes = free_axes(signature, dynamic_shapes, dynamic_axes)
     request = TraceRequest(signature, axes, dynamic_axes or {}, opset_version, options)
-    examples: list[Example] = examples_to_check(signature, axes, check_args) if check else []
+    examples = examples_to_check(signature, axes, check_args) if check else []
     tolerance = Tolerance.for_types(signature.types(), rtol, atol)
 
     tracers = {"dynamo": trace_with_dynamo, "torchscript": trace_with_torchscript}

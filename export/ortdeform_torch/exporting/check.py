@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +14,8 @@ from ortdeform.runtime import import_onnxruntime
 from .check_nodes import compare_node, expose_nodes
 from .compare import Tolerance, compare_detections, compare_tensors
 from .errors import ExportError, ParityError
-from .intercept import Call
+from .example import Example
 from .signature import KeyPath, Signature, key_of
-
-
-@dataclass(frozen=True)
-class Example:
-    """Inputs, and what eager made of them."""
-
-    label: str
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
-    calls: Sequence[Call]
-    is_resized: bool = False
 
 
 def check_file(
@@ -42,14 +30,17 @@ def check_file(
 
     largest: dict[str, float] = defaultdict(float)
     for example in examples:
-        feed = dict(zip(signature.input_names, example.inputs, strict=True))
         try:
-            found = dict(_compare_outputs(_run(session, feed), example, signature, tolerance))
-            values = _run(probe, feed) if probe else {}
+            found = _check_outputs(session, example, signature, tolerance)
+            values = _run(probe, example, signature) if probe else {}
             for index, node in enumerate(nodes):
                 found[node.name] = compare_node(node, index, values, example.calls, tolerance)
         except ParityError as error:
-            cause = " Tracing froze that dimension." if example.is_resized else ""
+            cause = (
+                " The example passed, so tracing seems to have frozen that dimension."
+                if example.is_resized
+                else ""
+            )
             raise ParityError(f"for {example.label}, {error}.{cause}") from error.__cause__
         for name, difference in found.items():
             largest[name] = max(largest[name], difference)
@@ -66,7 +57,23 @@ def _open(path: Path) -> Any:
         raise ExportError(f"ONNX Runtime cannot open the file: {error}") from error
 
 
-def _run(session: Any, feed: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _check_outputs(
+    session: Any, example: Example, signature: Signature, tolerance: Tolerance
+) -> dict[str, float]:
+    actual = _run(session, example, signature)
+    try:
+        return dict(_compare_outputs(actual, example, signature, tolerance))
+    except ParityError:
+        if not example.selects_among_ties:
+            raise
+    # A tie among proposals changes detections whose own scores are not tied. Such an example
+    # proves nothing either way, so the verdict comes from the same one without ties.
+    noisy = example.with_noise()
+    return dict(_compare_outputs(_run(session, noisy, signature), noisy, signature, tolerance))
+
+
+def _run(session: Any, example: Example, signature: Signature) -> dict[str, Tensor]:
+    feed = dict(zip(signature.input_names, example.inputs, strict=True))
     # An exporter may drop an input that nothing reads.
     arrays = {entry.name: feed[entry.name].numpy() for entry in session.get_inputs()}
     try:

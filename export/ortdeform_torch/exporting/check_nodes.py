@@ -12,7 +12,7 @@ from ortdeform.graph.domain import DOMAIN
 
 from .compare import Tolerance, compare_tensors
 from .errors import ParityError
-from .intercept import Call
+from .example import Call
 
 # What these keep, and in which order, may rightly differ from eager when scores are tied.
 _SELECTIONS = {"NonMaxSuppression", "TopK"}
@@ -43,7 +43,12 @@ def expose_nodes(path: Path, probe_path: Path) -> list[DeformableNode]:
             name, follows = f"{node.op_type} node {node.name!r}", output in selected
             nodes.append(
                 DeformableNode(
-                    name, node.op_type, inputs, str(output.name), follows, node.inputs[0] in selected
+                    name,
+                    node.op_type,
+                    inputs,
+                    str(output.name),
+                    follows,
+                    node.inputs[0] in selected,
                 )
             )
 

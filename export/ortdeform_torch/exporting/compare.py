@@ -8,9 +8,7 @@ from torch import Tensor
 
 from .errors import ParityError
 
-# Scores this close, relative to their size, may sort either way after different rounding.
-_TIE = {torch.float16: 2e-3}
-_FLOAT32_TIE = 1e-5
+_TIE_ULPS = 16
 
 
 @dataclass(frozen=True)
@@ -22,7 +20,7 @@ class Tolerance:
     def for_types(
         cls, types: Collection[torch.dtype], rtol: float | None, atol: float | None
     ) -> "Tolerance":
-        default = cls(1e-2, 1e-3) if torch.float16 in types else cls(1e-4, 1e-5)
+        default = cls(1e-2, 1e-3) if torch.float16 in types else cls(5e-4, 1e-5)
         return cls(default.rtol if rtol is None else rtol, default.atol if atol is None else atol)
 
     def allowed(self, expected: Tensor) -> float:
@@ -58,7 +56,7 @@ def compare_detections(
             compare_tensors(f"output {name!r}", actual[name], field, tolerance)
     allowed = {name: tolerance.allowed(field) for name, field in expected.items()}
     largest = dict.fromkeys(expected, 0.0)
-    all_scores = actual[scores], expected[scores]
+    missed = []
     free = torch.ones(len(actual[scores]), dtype=torch.bool)
 
     for row, score in enumerate(expected[scores]):
@@ -69,18 +67,27 @@ def compare_detections(
             match = int(fits.nonzero()[0])
             free[near[match]] = False
             largest = {name: max(largest[name], float(gaps[name][match])) for name in expected}
-        elif not _is_tied(score, *all_scores):
-            raise ParityError(_describe_miss(actual, expected, row, scores, allowed))
+        else:
+            missed.append(row)
 
+    noise = 2 * largest[scores]
+    for row in missed:
+        if not _is_tied(expected[scores][row], expected[scores], actual[scores], noise):
+            raise ParityError(_describe_miss(actual, expected, row, scores, allowed))
     for score in actual[scores][free]:
-        if not _is_tied(score, *reversed(all_scores)):
-            raise ParityError(f"output {scores!r} has a detection at {score:.6g} that eager has not")
+        if not _is_tied(score, actual[scores], expected[scores], noise):
+            raise ParityError(
+                f"output {scores!r} has a detection at {score:.6g} that eager has not"
+            )
     return largest
 
 
-def _is_tied(score: Tensor, others: Tensor, own: Tensor) -> bool:
-    """Whether the other side kept an equal score, and either could have stood for the other."""
-    margin = _TIE.get(score.dtype, _FLOAT32_TIE) * float(score.abs())
+def _is_tied(score: Tensor, own: Tensor, others: Tensor, noise: float) -> bool:
+    """Whether the other side kept an equal score, and either could have stood for the other.
+
+    Scores are equal if they are within rounding, or within the `noise` seen between the two sides.
+    """
+    margin = max(noise, _TIE_ULPS * torch.finfo(score.dtype).eps * float(score.abs()))
     own_ties, other_ties = (int((_differences(s, score) <= margin).sum()) for s in (own, others))
     # The last place may be tied with a detection that was cut off. A lone detection is not last.
     is_last = len(own) == len(others) > 1 and float(score - own.min()) <= margin

@@ -6,6 +6,7 @@ by a pixel, and then so does every detection.
 """
 
 import functools
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -17,12 +18,12 @@ def resize_as_eager_does(model: nn.Module) -> None:
     for module in model.modules():
         has_stock_resize = getattr(type(module), "resize", None) is GeneralizedRCNNTransform.resize
         if has_stock_resize and module.fixed_size is None:
-            module.resize = functools.partial(_resize, module)  # type: ignore[assignment]
+            module.resize = functools.partial(_resize, module)
 
 
 def _resize(transform: GeneralizedRCNNTransform, image: Tensor, _: None) -> tuple[Tensor, None]:
     sides = torch._shape_as_tensor(image)[-2:].double()
     limits = torch.tensor([transform.min_size[-1], transform.max_size], dtype=torch.float64)
     scale = (limits / torch.stack([sides.min(), sides.max()])).min()
-    size = (sides * scale).long()
-    return F.interpolate(image[None], [size[0], size[1]], mode="bilinear")[0], None
+    size: Any = (sides * scale).long().unbind()  # A trace takes tensors for sizes.
+    return F.interpolate(image[None], size, mode="bilinear")[0], None

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.export import Dim
 
-from .check import Example
 from .errors import ExportError
+from .example import Example
 from .signature import Signature, key_of
 
 
@@ -71,7 +71,9 @@ def free_axes(
     return axes
 
 
-def _specs_from_shapes(signature: Signature, shapes: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
+def _specs_from_shapes(
+    signature: Signature, shapes: Mapping[str, Any] | Sequence[Any]
+) -> list[Any]:
     """`dynamic_shapes` is nested as the arguments are, so each tensor's path leads to its entry."""
     names = list(signature.arguments)
     if isinstance(shapes, Mapping):
@@ -119,8 +121,7 @@ def examples_to_check(
     given = [signature.inputs, *map(signature.flatten, check_args)]
     labels = ["the example", *(f"check_args[{index}]" for index in range(len(check_args)))]
     examples = [
-        Example(label, inputs, *signature.run_eager(inputs))
-        for label, inputs in zip(labels, given, strict=True)
+        Example(label, inputs, signature) for label, inputs in zip(labels, given, strict=True)
     ]
 
     by_symbol: dict[str, list[FreeAxis]] = defaultdict(list)
@@ -141,13 +142,11 @@ def _at_second_size(
         inputs = list(signature.inputs)
         for axis, size in changes.items():
             inputs[axis.input] = _resize(inputs[axis.input], axis.axis, size)
+        label = f"{group[0].name} = {changes[group[0]]} instead of {group[0].size}"
         try:
-            outputs, calls = signature.run_eager(inputs)
+            return [Example(label, inputs, signature, is_resized=True)]
         except Exception as error:  # The model itself refuses this size.
             failure = failure or error
-            continue
-        label = f"{group[0].name} = {changes[group[0]]} instead of {group[0].size}"
-        return [Example(label, inputs, outputs, calls, is_resized=True)]
     if all(axis.is_optional for axis in group):
         return []
     raise ExportError(

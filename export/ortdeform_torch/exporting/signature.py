@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from .errors import ExportError
-from .intercept import Call, Recorder
 
 KeyPath = tuple[Any, ...]
 
@@ -43,12 +42,12 @@ class Signature:
         self.inputs = self.flatten(args)
         self.input_names = _choose_names("input_names", input_names, _names(self.input_paths))
 
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            results = self._call(self._reference, [tensor.clone() for tensor in self.inputs])
+        results = self._run_reference(self.inputs)
         self.output_paths = [path for path, _ in results]
         self._output_types = {_expect_tensor(path, leaf).dtype for path, leaf in results}
         defaults = [
-            f"{name}_out" if name in self.input_names else name for name in _names(self.output_paths)
+            f"{name}_out" if name in self.input_names else name
+            for name in _names(self.output_paths)
         ]
         self.output_names = _choose_names("output_names", output_names, defaults)
         names = Counter([*self.input_names, *self.output_names])
@@ -60,7 +59,7 @@ class Signature:
         return self._output_types | {tensor.dtype for tensor in tensors}
 
     def copy_model(self) -> nn.Module:
-        """A copy on the CPU in evaluation mode. Tracing leaves its marks there, not on the user's."""
+        """A copy on the CPU, in evaluation mode, on which tracing may leave its marks."""
         # Copying tensors ourselves spares GPU memory, and copes with computed ones (weight norm).
         copies = {id(tensor): _copy_to_cpu(tensor) for tensor in _tensors_of(self._original)}
         return copy.deepcopy(self._original, copies).eval()
@@ -76,11 +75,12 @@ class Signature:
         """Call a copy of the model with the graph's inputs, and return the graph's outputs."""
         return [leaf for _, leaf in self._call(model, inputs)]
 
-    def run_eager(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Call]]:
-        """Return the outputs, and each call of a deformable operator on the way."""
-        with torch.no_grad(), torch.random.fork_rng(devices=[]), Recorder() as recorder:
-            outputs = self.call(self._reference, [tensor.clone() for tensor in inputs])
-        return outputs, recorder.calls
+    def run_eager(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        return [leaf for _, leaf in self._run_reference(inputs)]
+
+    def _run_reference(self, inputs: Sequence[Tensor]) -> list[tuple[KeyPath, Any]]:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            return self._call(self._reference, [tensor.clone() for tensor in inputs])
 
     def _bind(self, args: tuple[Any, ...] | Tensor) -> dict[str, Any]:
         positional = args if isinstance(args, tuple) else (args,)
@@ -138,4 +138,6 @@ def _tensors_of(model: nn.Module) -> Iterator[Tensor]:
 
 def _copy_to_cpu(tensor: Tensor) -> Tensor:
     copied = tensor.detach().to("cpu", copy=True)
-    return nn.Parameter(copied, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else copied
+    return (
+        nn.Parameter(copied, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else copied
+    )

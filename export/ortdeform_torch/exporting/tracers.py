@@ -62,7 +62,11 @@ def trace_with_dynamo(request: TraceRequest, folder: Path) -> onnx.ModelProto:
 
 def trace_with_torchscript(request: TraceRequest, folder: Path) -> onnx.ModelProto:
     signature = request.signature
-    axes = {name: given for name, given in request.dynamic_axes.items() if name in signature.output_names}
+    axes = {
+        name: given
+        for name, given in request.dynamic_axes.items()
+        if name in signature.output_names
+    }
     for axis in request.axes:
         axes.setdefault(signature.input_names[axis.input], {})[axis.axis] = axis.name
     model = signature.copy_model()
@@ -109,7 +113,12 @@ def _contained(verbose: bool) -> Iterator[None]:
 
 class _NodeWriter(Interceptor):
     def write(
-        self, name: str, operator: Operator, inputs: NodeInputs, attributes: Attributes, implied: Attributes
+        self,
+        name: str,
+        operator: Operator,
+        inputs: NodeInputs,
+        attributes: Attributes,
+        implied: Attributes,
     ) -> Tensor:
         raise NotImplementedError
 
@@ -131,7 +140,12 @@ class _NodeWriter(Interceptor):
 
 class _DynamoWriter(_NodeWriter):
     def write(
-        self, name: str, operator: Operator, inputs: NodeInputs, attributes: Attributes, implied: Attributes
+        self,
+        name: str,
+        operator: Operator,
+        inputs: NodeInputs,
+        attributes: Attributes,
+        implied: Attributes,
     ) -> Tensor:
         assert inputs[0] is not None
         return torch.onnx.ops.symbolic(
@@ -146,7 +160,12 @@ class _DynamoWriter(_NodeWriter):
 
 class _TorchScriptWriter(_NodeWriter):
     def write(
-        self, name: str, operator: Operator, inputs: NodeInputs, attributes: Attributes, implied: Attributes
+        self,
+        name: str,
+        operator: Operator,
+        inputs: NodeInputs,
+        attributes: Attributes,
+        implied: Attributes,
     ) -> Tensor:
         # This exporter takes each attribute's type from a suffix of its name.
         typed = {
@@ -183,8 +202,8 @@ def _skipped_input(graph: Any) -> Any:
 @contextlib.contextmanager
 def _untraced() -> Iterator[None]:
     state = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)
+    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:
         yield
     finally:
-        torch._C._set_tracing_state(state)
+        torch._C._set_tracing_state(state)  # type: ignore[attr-defined]

@@ -47,7 +47,8 @@ class FramedInput {
     const int64_t pixels = int64_t{map_.height} * map_.width;
     // Ordered by image and row, as the tiles are, so that a thread samples what it has copied.
     ParallelFor(context, images * slab_count * bands, [&](int64_t task) HWY_ATTR {
-      const int64_t image = task / bands / slab_count, first_row = task / slab_count % bands * band_rows;
+      const int64_t image = task / bands / slab_count,
+                    first_row = task / slab_count % bands * band_rows;
       const Slab& slab = slabs[task % slab_count];
       FillRows(x + ((first_image + image) * map_.channels + slab.first_channel) * pixels,
                slab.channels, first_row, std::min<int64_t>(first_row + band_rows, map_.height),

@@ -57,7 +57,8 @@ class GemmConv {
   static PackedWeights Pack(Context& context, const ConvLayer& layer, const float* weights) {
     const Blocks blocks(layer);
     const int64_t taps = layer.taps(), count = layer.groups * blocks.padded_outputs * blocks.depth;
-    PackedWeights packed{CutIntoSlabs(layer, layer.group_inputs()), Allocate<float>(context, count)};
+    PackedWeights packed{CutIntoSlabs(layer, layer.group_inputs()),
+                         Allocate<float>(context, count)};
     ParallelFor(context, blocks.count, [&](int64_t index) HWY_ATTR {
       const int64_t group = index / blocks.per_group;
       const Blocks::Block block = blocks.At(group, index % blocks.per_group);
@@ -100,7 +101,8 @@ class GemmConv {
     const auto [first, end] = tiling_.PartOf(task, blocks_.count);
     for (int64_t group = first / blocks_.per_group; group * blocks_.per_group < end; ++group) {
       const int64_t before = group * blocks_.per_group;
-      RunGroup({group, std::max<int64_t>(first - before, 0), std::min(end - before, blocks_.per_group)});
+      RunGroup(
+          {group, std::max<int64_t>(first - before, 0), std::min(end - before, blocks_.per_group)});
     }
   }
 

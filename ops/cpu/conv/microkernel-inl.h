@@ -91,7 +91,8 @@ template <int kVectors = kBlockVectors>
 HWY_INLINE void MultiplyBlock(const BlockProduct& product, int64_t pixels, int64_t vectors,
                               const float* upcoming, const UpcomingRows& rows) {
   if constexpr (kVectors > 1) {
-    if (vectors < kVectors) return MultiplyBlock<kVectors - 1>(product, pixels, vectors, upcoming, rows);
+    if (vectors < kVectors)
+      return MultiplyBlock<kVectors - 1>(product, pixels, vectors, upcoming, rows);
   }
   MultiplyVectors<kVectors>(product, pixels, upcoming, rows);
 }

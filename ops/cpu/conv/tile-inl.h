@@ -27,7 +27,8 @@ struct Tile {
   int64_t first_pixel, pixels;
 };
 
-// Splits a pass into tasks: tiles, and where those cannot occupy the threads, parts of the channels.
+// Splits a pass into tasks: tiles, and where those cannot occupy the threads, parts of the
+// channels.
 class Tiling {
  public:
   // Tiles are whole multiples of `step` pixels, and the channels allow up to `max_parts` parts.

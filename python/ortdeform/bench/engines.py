@@ -48,7 +48,9 @@ def session_engine(opened: Any, inputs: Inputs) -> Engine:
 
 def stock_engine(model: onnx.ModelProto, inputs: Inputs, threads: int) -> Engine:
     """ONNX Runtime without the plugin."""
-    opened = import_onnxruntime().InferenceSession(model.SerializeToString(), timing_options(threads))
+    opened = import_onnxruntime().InferenceSession(
+        model.SerializeToString(), timing_options(threads)
+    )
     return session_engine(opened, inputs)
 
 

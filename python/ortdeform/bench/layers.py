@@ -44,7 +44,9 @@ class Layer:
         """`DeformConv`'s inputs in order, scaled so that its output is of order 1."""
         random = np.random.default_rng(0)
         reach = self.dilation * (self.kernel - 1) + 1
-        out = [(side + 2 * self.pad - reach) // self.stride + 1 for side in (self.height, self.width)]
+        out = [
+            (side + 2 * self.pad - reach) // self.stride + 1 for side in (self.height, self.width)
+        ]
         taps = self.offset_group * self.kernel**2
         fan_in = (self.in_channels // self.group, self.kernel, self.kernel)
 
@@ -63,4 +65,6 @@ class Layer:
 def read_layers(path: Path = STANDARD_LAYERS) -> list[Layer]:
     sizes = [field for field in Layer.__annotations__ if field != "name"]
     with path.open(encoding="utf-8-sig", newline="") as file:
-        return [Layer(row["name"], *(int(row[size]) for size in sizes)) for row in csv.DictReader(file)]
+        return [
+            Layer(row["name"], *(int(row[size]) for size in sizes)) for row in csv.DictReader(file)
+        ]
