@@ -11,14 +11,11 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
 include(cmake/Headers.cmake)
+include(cmake/Sources.cmake)
 find_package(Threads REQUIRED)
 
 add_library(ortdeform_kernels STATIC
-  ops/core/attributes.cc
-  ops/core/check.cc
-  ops/core/deform_conv.cc
-  ops/core/deform_psroi_pool.cc
-  ops/core/deform_roi_pool.cc
+  ${ORTDEFORM_CORE_SOURCES}
   ops/cpu/context.cc
   ops/cpu/deform_conv.cc
   ops/cpu/float16.cc
@@ -37,8 +34,11 @@ target_compile_definitions(ortdeform_kernels PRIVATE
 if(NOT MSVC)
   # Without contraction, coordinates round as PyTorch's do, and alike on every instruction set.
   # Without traps, the compiler may vectorise the border tests.
-  target_compile_options(ortdeform_kernels PUBLIC -Wall -Wextra -ffp-contract=off -fno-trapping-math)
+  target_compile_options(ortdeform_kernels PUBLIC
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-trapping-math>")
 endif()
+
+include(cmake/Cuda.cmake)
 
 add_library(ortdeform SHARED ops/ort/node.cc ops/ort/plugin.cc)
 target_include_directories(ortdeform SYSTEM PRIVATE "${ONNXRUNTIME_INCLUDE_DIR}")
@@ -55,7 +55,8 @@ endif()
 if(SKBUILD)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(pybind11 CONFIG REQUIRED)
-  pybind11_add_module(_kernels NO_EXTRAS ops/bindings/module.cc)
+  pybind11_add_module(_kernels NO_EXTRAS ops/bindings/cpu.cc ops/bindings/module.cc
+    $<$<BOOL:${ORTDEFORM_HAS_CUDA}>:ops/bindings/cuda.cc>)
   target_link_libraries(_kernels PRIVATE ortdeform_kernels)
   install(TARGETS ortdeform _kernels LIBRARY DESTINATION ortdeform RUNTIME DESTINATION ortdeform)
 else()

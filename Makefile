@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.14.1 torchvision==0.29.1
-NATIVE_SOURCES := $(shell find ops tests -name '*.h' -o -name '*.cc')
+NATIVE_SOURCES := $(shell find ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 PYTHON_SOURCES := $(shell find python export -name '*.py')
+found = $$(sed -n 's/^$(1)_INCLUDE_DIR:PATH=//p' build/find-headers/CMakeCache.txt)
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format bench headers
 
 demo: .venv/installed
 	$(BIN)/ortdeform demo
@@ -14,6 +15,13 @@ test: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/convolution.py
+
+# For a machine with no network: see docs/cuda.md.
+headers:
+	cmake -S . -B build/find-headers -DORTDEFORM_CUDA=OFF
+	mkdir -p build/headers/include/onnxruntime
+	cp "$(call found,ONNXRUNTIME)"/*.h build/headers/include/onnxruntime
+	cp -r "$(call found,HIGHWAY)/hwy" build/headers/include
 
 lint: .venv/installed
 	$(BIN)/ruff check

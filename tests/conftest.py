@@ -1,4 +1,7 @@
+import contextlib
+import functools
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,6 +9,11 @@ import torch
 
 import ortdeform
 from cases import run_in_session
+from emulator import LARGE, SMALL, Emulator
+from gpu import GPU_BACK_ENDS
+
+INSTRUCTION_SETS = ortdeform.info().instruction_sets
+EMULATED_DEVICES = {"emulated_small": SMALL, "emulated_large": LARGE}
 
 
 @pytest.fixture(autouse=True)
@@ -21,13 +29,48 @@ def test_data():
     return Path(os.environ["ORTDEFORM_TEST_DATA"])
 
 
-@pytest.fixture(params=ortdeform.info().instruction_sets)
+@pytest.fixture(params=INSTRUCTION_SETS)
 def isa(request, monkeypatch):
     monkeypatch.setenv("ORTDEFORM_ISA", request.param)
     return request.param
 
 
+@pytest.fixture(scope="session")
+def emulator():
+    if not shutil.which("cmake"):
+        pytest.skip("CMake, which builds the CUDA emulator, is not installed")
+    with contextlib.closing(Emulator()) as built:
+        yield built
+
+
 @pytest.fixture
-def run(isa):
+def cuda_back_end(request):
+    """Gives a function that runs a case on the CUDA back end of that name."""
+
+    def choose(name):
+        if name in EMULATED_DEVICES:
+            run_emulated = request.getfixturevalue("emulator").run
+            return functools.partial(run_emulated, device=EMULATED_DEVICES[name])
+        return GPU_BACK_ENDS[name]
+
+    return choose
+
+
+@pytest.fixture(params=[*EMULATED_DEVICES, *GPU_BACK_ENDS])
+def run_cuda(request, cuda_back_end):
+    return cuda_back_end(request.param)
+
+
+@pytest.fixture
+def run_cpu(isa):
     """Runs a case through a real session, on each instruction set that the machine has."""
+    return run_in_session
+
+
+@pytest.fixture(params=[*INSTRUCTION_SETS, *EMULATED_DEVICES, *GPU_BACK_ENDS])
+def run(request, monkeypatch, cuda_back_end):
+    """Every back end, in turn."""
+    if request.param not in INSTRUCTION_SETS:
+        return cuda_back_end(request.param)
+    monkeypatch.setenv("ORTDEFORM_ISA", request.param)
     return run_in_session

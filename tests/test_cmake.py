@@ -1,4 +1,4 @@
-"""Building the library without Python, and each way of finding the headers."""
+"""Building the library without Python or CUDA, and each way of finding the headers."""
 
 import os
 import shutil
@@ -19,7 +19,9 @@ pytestmark = pytest.mark.skipif(not shutil.which("cmake"), reason="CMake is not 
 
 def configure(folder, *options):
     """Return each dependency's include folder."""
-    subprocess.run(["cmake", "-S", ROOT, "-B", folder, *options], check=True)
+    subprocess.run(
+        ["cmake", "-S", ROOT, "-B", folder, "-DORTDEFORM_CUDA=OFF", *options], check=True
+    )
     lines = (folder / "CMakeCache.txt").read_text().splitlines()
     cache = dict(line.split(":PATH=") for line in lines if ":PATH=" in line)
     return [Path(cache[f"{name}_INCLUDE_DIR"]) for name in HEADERS]

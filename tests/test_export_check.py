@@ -51,23 +51,30 @@ def test_a_model_that_no_exporter_can_trace(refused):
     refused(ExportError, message, model, torch.full((2,), 3.0))
 
 
-@pytest.mark.parametrize("dynamo", [True, False])
+def branch_on_width(x):
+    return -x if x.shape[1] > 4 else 2 * x
+
+
+def loop_over_width(x):
+    return sum(x[:, column] for column in range(x.shape[1]))
+
+
+FROZEN = "for width = 6 instead of 3, .*frozen that dimension"
+
+
 @pytest.mark.parametrize(
-    "function",
-    [lambda x: -x if x.shape[1] > 4 else 2 * x, lambda x: sum(x[:, i] for i in range(x.shape[1]))],
-    ids=["a branch", "a loop"],
+    ("function", "dynamo", "error", "message"),
+    [
+        (branch_on_width, True, ParityError, FROZEN),
+        (branch_on_width, False, ParityError, FROZEN),
+        (loop_over_width, True, ExportError, "inferred a static shape of 3"),
+        (loop_over_width, False, ParityError, FROZEN),
+        (loop_over_width, None, ParityError, FROZEN),
+    ],
 )
-def test_a_frozen_dimension_is_refused(refused, function, dynamo):
-    message = "for width = 6 instead of 3, .*frozen that dimension"
-    shapes = (({1: "width"},),)
-    refused(
-        ParityError,
-        message,
-        Function(function),
-        torch.rand(2, 3),
-        dynamic_shapes=shapes,
-        dynamo=dynamo,
-    )
+def test_a_frozen_dimension_is_refused(refused, function, dynamo, error, message):
+    options = {"dynamic_shapes": (({1: "width"},),), "dynamo": dynamo}
+    refused(error, message, Function(function), torch.rand(2, 3), **options)
 
 
 def test_second_sizes_respect_bounds_and_multiples(path):

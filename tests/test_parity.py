@@ -1,4 +1,4 @@
-"""ONNX Runtime with the plugin against PyTorch eager, which shares no code with it."""
+"""Every back end against PyTorch eager, which shares no code with them."""
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
@@ -45,9 +45,9 @@ def test_convolutions_that_chance_may_miss(run, settings):
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("op_type", RANDOM_CASES)
-def test_float16_is_computed_in_float32(run, op_type, seed):
+def test_float16_is_computed_in_float32(run_cpu, op_type, seed):
     case = RANDOM_CASES[op_type](seed).astype(np.float16)
-    actual = run(case)
+    actual = run_cpu(case)
     assert actual.dtype == np.float16
     np.testing.assert_allclose(actual, case.astype(np.float32).eager(), rtol=1e-3, atol=1e-4)
 

@@ -9,7 +9,6 @@ import pytest
 import torch
 import torchvision
 from onnx.backend.test.case.node import collect_testcases
-from openvino import opset8
 
 import ortdeform
 import ortdeform_torch
@@ -115,6 +114,7 @@ def test_one_offset_for_all_bins_is_roi_align_of_the_moved_box(run, seed):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_openvino_position_sensitive_pooling(run, seed):
+    opset8 = pytest.importorskip("openvino").opset8
     case = psroi_pool_case(seed)
     settings = case.attributes
     part_size = settings["part_size"] or settings["pooled_size"]

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import onnx
 import onnxruntime
@@ -10,7 +11,7 @@ import pytest
 
 import ortdeform
 from cases import assert_close, simple_conv
-from ortdeform import runtime
+from ortdeform import providers as provider_rules
 
 CASE = simple_conv(constants=("W", "B"))
 
@@ -74,7 +75,7 @@ def test_a_provider_without_our_kernels_gets_standard_nodes(tmp_path, monkeypatc
     assert domains_run(model, tmp_path, providers=providers) == ["ortdeform"]
     assert not caplog.text
 
-    monkeypatch.setattr(runtime, "_PASSIVE_PROVIDERS", set())
+    monkeypatch.setattr(provider_rules, "_PASSIVE_PROVIDERS", set())
     assert domains_run(model, tmp_path, providers=providers) == [""]
     assert "no kernels for AzureExecutionProvider" in caplog.text
 
@@ -127,3 +128,29 @@ def test_the_command_line_says_which_extra_is_missing():
     assert result.returncode == 1
     assert result.stderr.count("\n") == 1
     assert "ortdeform[torch]" in result.stderr
+
+
+def test_asking_for_cuda_where_it_is_not_usable_says_why():
+    if not ortdeform.info().cuda_problem:
+        pytest.skip("CUDA is usable here")
+    reasons = "the `gpu` extra|no NVIDIA driver|cudaError|did not start"
+    with pytest.raises(ValueError, match=f"CUDAExecutionProvider .*({reasons})"):
+        ortdeform.session(CASE.model(), providers=["CUDAExecutionProvider", "CPUExecutionProvider"])
+
+
+@pytest.mark.parametrize(
+    ("architectures", "version", "has_kernels"),
+    [("90", "1.18.0", True), ("90", "1.17.3", False), ("", "1.32.0", False)],
+)
+def test_cuda_gets_our_nodes_only_if_it_has_our_kernels(
+    monkeypatch, architectures, version, has_kernels
+):
+    asked = []
+    kernels = SimpleNamespace(cuda_architectures=architectures, cuda_problem=asked.append)
+    monkeypatch.setattr(provider_rules, "_kernels", kernels)
+    runtime = SimpleNamespace(
+        __version__=version, get_available_providers=lambda: [provider_rules.CUDA]
+    )
+    request = provider_rules.ProviderRequest(runtime, [provider_rules.CUDA], [{"device_id": "3"}])
+    assert request.has_plugin_kernels() == has_kernels
+    assert asked == ([3] if has_kernels else [])

@@ -37,6 +37,9 @@ struct ConvProblem {
   int64_t out_height, out_width;
 
   ORTDEFORM_HOST_DEVICE int64_t out_pixels() const { return out_height * out_width; }
+  ORTDEFORM_HOST_DEVICE int64_t out_elements() const {
+    return map.batch * layer.out_channels * out_pixels();
+  }
   Shape output_shape() const { return {map.batch, layer.out_channels, out_height, out_width}; }
 };
 
@@ -51,6 +54,13 @@ struct Frame {
     return (row + 2) * pitch() + column + 1;
   }
   ORTDEFORM_HOST_DEVICE int32_t pixels() const { return Index(height, width) + 1; }
+
+  // The map's pixel that lies at `index`, or -1 for the frame itself.
+  ORTDEFORM_HOST_DEVICE int32_t MapPixel(int32_t index) const {
+    const int32_t past_origin = index - Index(0, 0);
+    const int32_t row = past_origin / pitch(), column = past_origin % pitch();
+    return past_origin >= 0 && row < height && column < width ? row * width + column : -1;
+  }
 };
 
 // A sample is the weighted sum of a frame's `pixel`, the next one, and the two below them.

@@ -21,7 +21,7 @@ struct Roi {
   template <class T>
   ORTDEFORM_HOST_DEVICE static Roi At(const T* rois, int64_t index) {
     const T* row = rois + 5 * index;
-    return {row[0], row[1], row[2], row[3], row[4]};
+    return {float(row[0]), float(row[1]), float(row[2]), float(row[3]), float(row[4])};
   }
 
   // True for NaN too.
@@ -48,12 +48,42 @@ struct AxisSamples {
   ORTDEFORM_HOST_DEVICE float Coordinate(int32_t i) const {
     return start + (first + static_cast<float>(i)) * step;
   }
+
+  // Calls visit(Neighbours) for each sample that is inside, and returns how many are.
+  template <Border kBorder, class Visit>
+  ORTDEFORM_HOST_DEVICE int32_t ForEachInside(int32_t length, Visit visit) const {
+    int32_t inside = 0;
+    for (int32_t i = 0; i < visited; ++i) {
+      const float coordinate = Coordinate(i);
+      if (!IsInside<kBorder>(coordinate, length)) continue;
+      visit(NeighboursOf<kBorder>(coordinate, length));
+      ++inside;
+    }
+    return inside;
+  }
 };
 
 // A bin's samples are the grid of every y with every x.
 struct BinSamples {
   AxisSamples y, x;
 };
+
+// What turns a bin's sum into its mean, given how many of its rows and columns are inside.
+template <class Problem>
+ORTDEFORM_HOST_DEVICE float ScaleOf(const BinSamples& bin, int32_t rows, int32_t columns) {
+  return rows > 0 && columns > 0 ? 1.0f / Problem::Divisor(bin, rows, columns) : 0.0f;
+}
+
+// Whether enough channels share each bin, and enough bins each plane, to repay copying the map.
+template <class Problem>
+bool IsWorthChannelsLast(const Problem& problem) {
+  constexpr int64_t kPixelsPerBin =
+      32;  // Reading a bin in place costs about as much as copying these.
+  const FeatureMap& map = problem.map;
+  const int64_t pixels = map.batch * problem.positions() * map.height * map.width;
+  const int64_t bins = problem.rois * problem.bins_y * problem.bins_x;
+  return problem.class_channels() >= 4 && pixels > 0 && bins * kPixelsPerBin > pixels;
+}
 
 struct PoolingInputs {
   enum Input { kX, kRois, kOffset };

@@ -1,13 +1,7 @@
 // Bilinear sampling along one axis, under each operator's rule for the border.
 #pragma once
 
-#include <cstdint>
-
-#ifdef __CUDACC__
-#define ORTDEFORM_HOST_DEVICE __host__ __device__
-#else
-#define ORTDEFORM_HOST_DEVICE
-#endif
+#include "core/arithmetic.h"
 
 namespace ortdeform {
 

@@ -34,4 +34,10 @@ inline constexpr size_t kMaxInputs = 5;
 // In the node's order. An input that was left out is empty.
 using Inputs = std::array<std::optional<Tensor>, kMaxInputs>;
 
+// Null for an input that was left out.
+template <class T>
+const T* DataOf(const std::optional<Tensor>& input) {
+  return input ? static_cast<const T*>(input->data) : nullptr;
+}
+
 }  // namespace ortdeform

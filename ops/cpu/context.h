@@ -1,33 +1,21 @@
 // The threads and memory that a kernel borrows from its caller.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <functional>
-#include <memory>
+
+#include "core/arithmetic.h"
+#include "core/memory.h"
 
 namespace ortdeform::cpu {
 
-inline constexpr size_t kAlignment = 64;
-
-constexpr int64_t CeilDiv(int64_t value, int64_t divisor) {
-  return (value + divisor - 1) / divisor;
-}
-constexpr int64_t RoundUp(int64_t value, int64_t step) { return CeilDiv(value, step) * step; }
-
 using ThreadBody = std::function<void(size_t index)>;
 
-class Context {
+class Context : public Allocator {
  public:
-  virtual ~Context() = default;
-
   // Calls `body`, which does not throw, for 0 to `count` - 1, on as many threads as there are.
   virtual void RunOnThreads(size_t count, const ThreadBody& body) = 0;
   // Shapes how work is split, never the result.
   virtual int64_t ExpectedThreads() const = 0;
-  // Aligned to kAlignment. Any thread may call these two.
-  virtual void* Allocate(size_t bytes) = 0;
-  virtual void Free(void* memory) = 0;
 };
 
 // The calling thread and the heap, for work outside a run, such as packing constant weights.
@@ -38,20 +26,6 @@ class SerialContext : public Context {
   void* Allocate(size_t bytes) override;
   void Free(void* memory) override;
 };
-
-struct ReturnToContext {
-  Context* context;
-  void operator()(void* memory) const { context->Free(memory); }
-};
-
-// Uninitialised memory, which must not outlive its context.
-template <class T>
-using Buffer = std::unique_ptr<T[], ReturnToContext>;
-
-template <class T>
-Buffer<T> Allocate(Context& context, int64_t count) {
-  return {static_cast<T*>(context.Allocate(static_cast<size_t>(count) * sizeof(T))), {&context}};
-}
 
 using Task = std::function<void(int64_t index)>;
 

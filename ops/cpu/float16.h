@@ -25,4 +25,30 @@ class FloatInputs {
 
 void NarrowToFloat16(Context& context, Isa isa, const float* from, void* to, int64_t count);
 
+// Lets a float32 kernel take either type, on the instruction set chosen when it is made.
+template <class Kernel>
+class InFloat32 {
+ public:
+  using Node = typename Kernel::Node;
+
+  InFloat32(const Node& node, const Inputs& constants)
+      : isa_(ChosenIsa()), kernel_(isa_, node, constants) {}
+
+  template <class Problem>
+  void Run(Context& context, const Problem& problem, const Inputs& inputs, void* output) const {
+    FloatInputs floats(context, isa_, inputs);
+    if (inputs[0]->type == DataType::kFloat32) {
+      return kernel_.Run(context, problem, floats, static_cast<float*>(output));
+    }
+    const int64_t count = ElementCount(problem.output_shape());
+    const Buffer<float> wide = Allocate<float>(context, count);
+    kernel_.Run(context, problem, floats, wide.get());
+    NarrowToFloat16(context, isa_, wide.get(), output, count);
+  }
+
+ private:
+  Isa isa_;
+  Kernel kernel_;
+};
+
 }  // namespace ortdeform::cpu

@@ -27,20 +27,16 @@ class MergedAxis {
   template <Border kBorder>
   HWY_INLINE int32_t Merge(const AxisSamples& samples) {
     Line* end = lines_.get();
-    int32_t inside = 0, last_low = -2;
-    for (int32_t i = 0; i < samples.visited; ++i) {
-      const float coordinate = samples.Coordinate(i);
-      if (!IsInside<kBorder>(coordinate, length_)) continue;
-      ++inside;
-      const Neighbours near = NeighboursOf<kBorder>(coordinate, length_);
-      if (near.low != last_low) {
-        if (near.low != last_low + 1) *end++ = {near.low * stride_, 0.0f};
-        *end++ = {near.high * stride_, 0.0f};
-        last_low = near.low;
+    int32_t last_low = -2;
+    const int32_t inside = samples.ForEachInside<kBorder>(length_, [&](Neighbours pair) {
+      if (pair.low != last_low) {
+        if (pair.low != last_low + 1) *end++ = {pair.low * stride_, 0.0f};
+        *end++ = {pair.high * stride_, 0.0f};
+        last_low = pair.low;
       }
-      end[-2].weight += 1.0f - near.fraction;
-      end[-1].weight += near.fraction;
-    }
+      end[-2].weight += 1.0f - pair.fraction;
+      end[-1].weight += pair.fraction;
+    });
     end_ = end;
     return inside;
   }
@@ -64,11 +60,8 @@ class Planes {
         positions_(problem.positions()),
         pixels_(int64_t{problem.map.height} * problem.map.width),
         x_(x) {
-    const int64_t planes = problem.map.batch * problem.classes() * positions_;
-    const int64_t bins = problem.rois * problem.classes() * problem.bins_y * problem.bins_x;
-    // Reading a bin in place costs about as much as copying this many pixels.
-    constexpr int64_t kPixelsPerBin = 32;
-    if (channels_ >= 4 && bins * kPixelsPerBin > planes * pixels_) Copy(context, planes);
+    if (IsWorthChannelsLast(problem))
+      Copy(context, problem.map.batch * problem.classes() * positions_);
   }
 
   bool channels_last() const { return copy_ != nullptr; }
@@ -151,7 +144,7 @@ class RoiWorker {
   HWY_INLINE void PoolBin(const BinSamples& bin, const float* plane, float* means) {
     const int32_t rows = rows_.Merge<Problem::kBorder>(bin.y);
     const int32_t columns = columns_.Merge<Problem::kBorder>(bin.x);
-    const float scale = rows && columns ? 1.0f / Problem::Divisor(bin, rows, columns) : 0.0f;
+    const float scale = ScaleOf<Problem>(bin, rows, columns);
     if (planes_.channels_last()) {
       for (int64_t first = 0; first < channels_; first += kSlabChannels) {
         WithVectorsFor(channels_ - first, [&](auto d, auto vectors) HWY_ATTR {

@@ -9,7 +9,7 @@
 
 namespace ortdeform::ort {
 
-// That of ONNX Runtime 1.17, the first to lend its thread pool. Use nothing newer.
+// That of ONNX Runtime 1.17, the first to lend its thread pool. Only CUDA may use a newer one.
 inline constexpr uint32_t kApiVersion = 17;
 
 // Runs `body`, and turns an exception into a status: none may cross the C interface.

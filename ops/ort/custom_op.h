@@ -1,12 +1,11 @@
-// Presents one CPU operator, for one element type, as an ONNX Runtime custom operator.
+// Presents one operator, for one provider and element type, as an ONNX Runtime custom operator.
 #pragma once
 
-#include "ort/cpu_context.h"
 #include "ort/node.h"
 
 namespace ortdeform::ort {
 
-template <class Operator, ONNXTensorElementDataType kType>
+template <class Provider, class Operator, ONNXTensorElementDataType kType>
 OrtCustomOp MakeCustomOp() {
   using Node = typename Operator::Node;
   using Op = const OrtCustomOp*;
@@ -14,7 +13,7 @@ OrtCustomOp MakeCustomOp() {
   OrtCustomOp op{};
   op.version = kApiVersion;
   op.GetName = [](Op) { return Node::kName; };
-  op.GetExecutionProviderType = [](Op) { return "CPUExecutionProvider"; };
+  op.GetExecutionProviderType = [](Op) { return Provider::kName; };
 
   // X alone selects the kernel. We check the other types ourselves, to say which input is wrong.
   op.GetInputTypeCount = [](Op) { return Node::kInputs.size(); };
@@ -31,15 +30,15 @@ OrtCustomOp MakeCustomOp() {
 
   op.CreateKernelV2 = [](Op, const OrtApi*, const OrtKernelInfo* info, void** kernel) {
     return Guarded(Node::kName, [&] {
-      *kernel = new Operator(AttributesOf(info), ConstantInputsOf(info, Node::kInputs.data()));
+      *kernel = Provider::template Create<Operator>(info, Node::kInputs.data());
     });
   };
   op.KernelComputeV2 = [](void* kernel, OrtKernelContext* raw_context) {
     return Guarded(Node::kName, [&] {
       const Ort::KernelContext context(raw_context);
-      CpuContext cpu_context(context);
+      Provider provider(raw_context);
       static_cast<const Operator*>(kernel)->Run(
-          cpu_context, InputsOf(context, Node::kInputs.data()), [&](const Shape& shape) {
+          provider, InputsOf(context, Node::kInputs.data()), [&](const Shape& shape) {
             return context.GetOutput(0, shape).GetTensorMutableRawData();
           });
     });

@@ -48,13 +48,16 @@ Attributes AttributesOf(const OrtKernelInfo* info) {
   return Attributes([info](const char* name) { return FindAttribute(info, name); });
 }
 
-Inputs ConstantInputsOf(const OrtKernelInfo* info, const char* const* names) {
+Inputs ConstantInputsOf(const OrtKernelInfo* info, const char* const* names,
+                        OrtMemoryInfoDeviceType device) {
   const Ort::ConstKernelInfo node(info);
   Inputs inputs;
   for (size_t i = 0; i < node.GetInputCount(); ++i) {
     int is_constant = 0;
     const Ort::ConstValue value = node.GetTensorConstantInput(i, &is_constant);
-    if (is_constant) inputs[i] = ToTensor(value, names[i]);
+    if (is_constant && value.GetTensorMemoryInfo().GetDeviceType() == device) {
+      inputs[i] = ToTensor(value, names[i]);
+    }
   }
   return inputs;
 }

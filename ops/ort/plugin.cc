@@ -1,7 +1,11 @@
 // The library's one entry point.
-#include <deque>
+#include <cstdio>
+#include <vector>
 
-#include "cpu/operator.h"
+#include "cpu/operators.h"
+#include "cuda/operators.h"
+#include "ort/cpu_provider.h"
+#include "ort/cuda_provider.h"
 #include "ort/custom_op.h"
 
 namespace ortdeform::ort {
@@ -10,23 +14,37 @@ namespace {
 constexpr const char* kDomain = "ortdeform";
 constexpr const char* kRegisteredKey = "ortdeform.registered";
 
+// Release 1.N has API version N. Asking for a version that is not there would print a complaint.
+bool HasApi(const OrtApiBase& base, uint32_t version) {
+  unsigned major = 0, minor = 0;
+  std::sscanf(base.GetVersionString(), "%u.%u", &major, &minor);
+  return major > 1 || minor >= version;
+}
+
 // ONNX Runtime keeps pointers to both members, so one instance lasts as long as the library.
 struct Domain {
-  std::deque<OrtCustomOp> ops;
+  std::vector<OrtCustomOp> ops;
   Ort::CustomOpDomain domain{kDomain};
 
-  Domain() {
-    cpu::ForEachOperator([this](auto tag) {
-      using Operator = typename decltype(tag)::Type;
-      ops.push_back(MakeCustomOp<Operator, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT>());
-      ops.push_back(MakeCustomOp<Operator, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16>());
-    });
+  explicit Domain([[maybe_unused]] const OrtApiBase& base) {
+    cpu::ForEachOperator([this](auto tag) { Add<CpuProvider>(tag); });
+#ifdef ORTDEFORM_CUDA_ARCHITECTURES
+    if (HasApi(base, CudaProvider::kApiVersion)) {
+      cuda::ForEachOperator([this](auto tag) { Add<CudaProvider>(tag); });
+    }
+#endif
     for (const OrtCustomOp& op : ops) domain.Add(&op);
+  }
+
+  template <class Provider, class Operator>
+  void Add(TypeTag<Operator>) {
+    ops.push_back(MakeCustomOp<Provider, Operator, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT>());
+    ops.push_back(MakeCustomOp<Provider, Operator, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16>());
   }
 };
 
-void Register(Ort::UnownedSessionOptions options) {
-  static const Domain registered;
+void Register(Ort::UnownedSessionOptions options, const OrtApiBase& base) {
+  static const Domain registered(base);
   // A second copy of the domain would fail the session, and users do reuse their options.
   if (options.HasConfigEntry(kRegisteredKey)) return;
   options.Add(registered.domain).AddConfigEntry(kRegisteredKey, "1");
@@ -44,13 +62,9 @@ void Register(Ort::UnownedSessionOptions options) {
 extern "C" ORTDEFORM_EXPORT OrtStatus* ORT_API_CALL RegisterCustomOps(OrtSessionOptions* options,
                                                                       const OrtApiBase* base) {
   using namespace ortdeform::ort;
-  static const OrtApi* const api = [&] {
-    const OrtApi* found = base->GetApi(kApiVersion);
-    Ort::InitApi(found);
-    return found;
-  }();
-  if (!api) {
+  if (!HasApi(*base, kApiVersion)) {
     return base->GetApi(1)->CreateStatus(ORT_FAIL, "ortdeform needs ONNX Runtime 1.17 or later");
   }
-  return Guarded(kDomain, [&] { Register(Ort::UnownedSessionOptions(options)); });
+  [[maybe_unused]] static const bool initialised = (Ort::InitApi(base->GetApi(kApiVersion)), true);
+  return Guarded(kDomain, [&] { Register(Ort::UnownedSessionOptions(options), *base); });
 }

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 from . import _kernels
+from .providers import cuda_problem
 from .runtime import import_onnxruntime, library_path
 
 
@@ -15,6 +16,10 @@ class Info:
     """The one that a new session will use."""
     instruction_sets: tuple[str, ...]
     """All that this processor can run, the fastest first."""
+    cuda_architectures: tuple[str, ...]
+    """Those that the CUDA kernels were compiled for, as CMake names them. Empty without CUDA."""
+    cuda_problem: str | None
+    """Why the CUDA provider cannot run our kernels here, or None if it can."""
     onnxruntime: str | None
     """Its version, or None if it is not installed."""
     providers: tuple[str, ...]
@@ -32,6 +37,8 @@ def info() -> Info:
         library=library_path(),
         instruction_set=_kernels.chosen_instruction_set(),
         instruction_sets=tuple(_kernels.instruction_sets()),
+        cuda_architectures=tuple(_kernels.cuda_architectures.split()),
+        cuda_problem=cuda_problem(onnxruntime),
         onnxruntime=onnxruntime.__version__ if onnxruntime else None,
         providers=tuple(onnxruntime.get_available_providers()) if onnxruntime else (),
     )

@@ -34,7 +34,7 @@ def info() -> None:
         facts = dataclasses.asdict(about.info())
     for name, value in facts.items():
         text = ", ".join(value) if isinstance(value, tuple) else value
-        typer.echo(f"{name.replace('_', ' '):<18}{text or 'none'}")
+        typer.echo(f"{name.replace('_', ' '):<20}{text or 'none'}")
 
 
 @app.command()

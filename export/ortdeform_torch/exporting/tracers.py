@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import logging
+import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -107,7 +108,7 @@ def _contained(verbose: bool) -> Iterator[None]:
             cause: BaseException = error
             while cause.__cause__:
                 cause = cause.__cause__
-            summary = str(cause).strip().partition("\n")[0]
+            summary = textwrap.shorten(str(cause).strip().partition("\n\n")[0], 400)
             raise ExportError(f"tracing failed with {type(cause).__name__}: {summary}") from error
 
 

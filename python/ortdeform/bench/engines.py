@@ -22,8 +22,7 @@ Inputs = Mapping[str, Array | None]
 def convolution_engines(layer: Layer, threads: int) -> dict[str, Engine]:
     """Ours, the peers, and a plain convolution of the same shape. The peers agree with ours."""
     inputs = layer.random_inputs()
-    attributes = {**layer.window(), "offset_group": layer.offset_group}
-    model = single_node_model("DeformConv", inputs, attributes, domain="", constants={"W"})
+    model = single_node_model("DeformConv", inputs, layer.attributes(), domain="", constants={"W"})
     engines = {OURS: session_engine(session(model, timing_options(threads)), inputs)}
     engines["ONNX Runtime"] = stock_engine(model, inputs, threads)
     if find_spec("openvino"):

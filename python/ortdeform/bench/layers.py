@@ -40,6 +40,9 @@ class Layer:
             "group": self.group,
         }
 
+    def attributes(self) -> dict[str, Any]:
+        return {**self.window(), "offset_group": self.offset_group}
+
     def random_inputs(self) -> dict[str, Array | None]:
         """`DeformConv`'s inputs in order, scaled so that its output is of order 1."""
         random = np.random.default_rng(0)

@@ -1,21 +1,29 @@
-// Lends a session's intra-op thread pool and arena to the CPU kernels.
+// Lends the CPU provider's intra-op thread pool and arena to the kernels.
 #pragma once
 
 #include <algorithm>
-#include <new>
 #include <thread>
 
 #include "cpu/context.h"
-#include "ort/api.h"
+#include "ort/allocator.h"
+#include "ort/node.h"
 
 namespace ortdeform::ort {
 
-class CpuContext final : public cpu::Context {
+class CpuProvider final : public WithAllocator<cpu::Context> {
  public:
-  explicit CpuContext(Ort::KernelContext context)
-      : context_(context),
-        allocator_(context.GetAllocator(
-            *Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault))) {}
+  static constexpr const char* kName = "CPUExecutionProvider";
+
+  template <class Operator>
+  static Operator* Create(const OrtKernelInfo* info, const char* const* names) {
+    return new Operator(AttributesOf(info),
+                        ConstantInputsOf(info, names, OrtMemoryInfoDeviceType_CPU));
+  }
+
+  explicit CpuProvider(OrtKernelContext* context)
+      : WithAllocator(Ort::KernelContext(context).GetAllocator(
+            *Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault))),
+        context_(context) {}
 
   void RunOnThreads(size_t count, const cpu::ThreadBody& body) override {
     const auto call = [](void* function, size_t index) {
@@ -30,17 +38,8 @@ class CpuContext final : public cpu::Context {
     return processors;
   }
 
-  void* Allocate(size_t bytes) override {
-    void* memory = allocator_.Alloc(bytes);
-    if (!memory && bytes > 0) throw std::bad_alloc();
-    return memory;
-  }
-
-  void Free(void* memory) override { allocator_.Free(memory); }
-
  private:
   Ort::KernelContext context_;
-  Ort::detail::AllocatorImpl<OrtAllocator> allocator_;  // Ort::Allocator cannot adopt a pointer.
 };
 
 }  // namespace ortdeform::ort

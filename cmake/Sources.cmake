@@ -1,0 +1,12 @@
+# Shared with the tests' CUDA emulator.
+set(ORTDEFORM_CORE_SOURCES
+  ops/core/attributes.cc
+  ops/core/check.cc
+  ops/core/deform_conv.cc
+  ops/core/deform_psroi_pool.cc
+  ops/core/deform_roi_pool.cc
+)
+set(ORTDEFORM_CUDA_KERNEL_SOURCES
+  ops/cuda/deform_conv.cu
+  ops/cuda/pooling.cu
+)

@@ -1,0 +1,19 @@
+// The operators that run on the CPU.
+#pragma once
+
+#include "core/operator.h"
+#include "cpu/deform_conv.h"
+#include "cpu/float16.h"
+#include "cpu/pooling.h"
+
+namespace ortdeform::cpu {
+
+// Calls `visit` with a TypeTag for each.
+template <class Visit>
+void ForEachOperator(Visit visit) {
+  visit(TypeTag<Operator<InFloat32<ConvKernel>>>{});
+  visit(TypeTag<Operator<InFloat32<PoolingKernel<DeformRoIPool>>>>{});
+  visit(TypeTag<Operator<InFloat32<PoolingKernel<DeformPSRoIPool>>>>{});
+}
+
+}  // namespace ortdeform::cpu

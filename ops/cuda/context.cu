@@ -1,0 +1,52 @@
+#include "cuda/context.h"
+#include "cuda/device.h"
+
+namespace ortdeform::cuda {
+namespace {
+
+int AttributeOf(int device, cudaDeviceAttr attribute) {
+  int value = 0;
+  Check(cudaDeviceGetAttribute(&value, attribute, device));
+  return value;
+}
+
+__global__ void Probe() {}
+
+}  // namespace
+
+DeviceTraits TraitsOf(int device) {
+  // What counts is the architecture that the running code was compiled for, not the device's own.
+  cudaFuncAttributes probe;
+  Check(cudaFuncGetAttributes(&probe, Probe));
+  return {AttributeOf(device, cudaDevAttrMultiProcessorCount),
+          AttributeOf(device, cudaDevAttrMaxSharedMemoryPerBlockOptin), probe.ptxVersion >= 80};
+}
+
+std::string DeviceProblem(int device) {
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+    return "no NVIDIA driver is installed";
+  }
+  try {
+    const DeviceScope scope(device);
+    TraitsOf(device);
+    return "";
+  } catch (const std::runtime_error& error) {
+    return error.what();
+  }
+}
+
+void Synchronize(const Context& context) {
+  Check(cudaStreamSynchronize(static_cast<cudaStream_t>(context.stream)));
+}
+
+DeviceScope::DeviceScope(int device) : current_(device) {
+  Check(cudaGetDevice(&previous_));
+  if (previous_ != current_) Check(cudaSetDevice(current_));
+}
+
+DeviceScope::~DeviceScope() {
+  if (previous_ != current_) cudaSetDevice(previous_);
+}
+
+}  // namespace ortdeform::cuda

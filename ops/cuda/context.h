@@ -1,0 +1,44 @@
+// The device, stream and memory that a CUDA kernel borrows from its caller. Hosts include this
+// without any CUDA header.
+#pragma once
+
+#include <string>
+
+#include "core/memory.h"
+
+namespace ortdeform::cuda {
+
+// Memory that is freed may still be in use by the stream, so it may only be reused in its order.
+class Context : public Allocator {
+ public:
+  int device = 0;
+  void* stream = nullptr;
+  bool allows_tf32 = false;
+};
+
+struct DeviceTraits {
+  int multiprocessors;
+  int shared_bytes;  // The most that one block may have.
+  bool has_tf32;
+};
+
+DeviceTraits TraitsOf(int device);
+
+// Why the kernels cannot run on a device, or nothing if they can.
+std::string DeviceProblem(int device);
+
+// Not for use during a run.
+void Synchronize(const Context& context);
+
+// Makes a device the thread's current one, for as long as it lives.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device);
+  DeviceScope(const DeviceScope&) = delete;
+  ~DeviceScope();
+
+ private:
+  int previous_, current_;
+};
+
+}  // namespace ortdeform::cuda

@@ -1,0 +1,61 @@
+#include "cuda/deform_conv.h"
+
+#include "cuda/conv/direct.h"
+#include "cuda/conv/gemm.h"
+
+namespace ortdeform::cuda {
+namespace {
+
+// Calls body(T(), method) with the element type, and the method that suits the layer.
+template <class Body>
+auto WithMethod(DataType type, const ConvLayer& layer, const Body& body) {
+  return WithType(type, [&](auto zero) {
+    using T = decltype(zero);
+    return DirectConv<T>::Suits(layer) ? body(zero, DirectConv<T>()) : body(zero, GemmConv<T>());
+  });
+}
+
+Buffer<std::byte> Pack(Context& context, const ConvLayer& layer, const Tensor& weights) {
+  return WithMethod(weights.type, layer, [&](auto zero, auto method) {
+    using T = decltype(zero);
+    const int64_t chunks = method.PackedChunks(layer);
+    Buffer<std::byte> packed = Allocate<std::byte>(context, chunks * sizeof(Chunk));
+    method.Pack(context, {layer, method.SegmentsOf(layer), static_cast<const T*>(weights.data),
+                          reinterpret_cast<Chunk*>(packed.get()), chunks});
+    return packed;
+  });
+}
+
+}  // namespace
+
+ConvKernel::ConvKernel(const DeformConv& node, const Inputs& constants,
+                       std::unique_ptr<Context> setup)
+    : setup_(std::move(setup)) {
+  if (const std::optional<Tensor>& weights = constants[Node::kWeights]) {
+    const DeviceScope scope(setup_->device);
+    constant_weights_ = Pack(*setup_, node.Layer(weights->shape), *weights);
+    Synchronize(*setup_);  // Runs may then read them from any stream.
+  }
+}
+
+void ConvKernel::Run(Context& context, const ConvProblem& problem, const Inputs& inputs,
+                     void* output) const {
+  const DeviceScope scope(context.device);
+  Buffer<std::byte> packed_now;
+  if (!constant_weights_) packed_now = Pack(context, problem.layer, *inputs[Node::kWeights]);
+  const std::byte* weights = (constant_weights_ ? constant_weights_ : packed_now).get();
+
+  WithMethod(inputs[Node::kX]->type, problem.layer, [&](auto zero, auto method) {
+    using T = decltype(zero);
+    const FeatureMap& map = problem.map;
+    const Segments segments = method.SegmentsOf(problem.layer);
+    const Buffer<Chunk> framed = ToChannelsLast<T>(
+        context,
+        {DataOf<T>(inputs[Node::kX]), map.batch, 1, segments, {map.height, map.width}, true});
+    method.Run(context, {problem, segments, framed.get(), reinterpret_cast<const Chunk*>(weights),
+                         DataOf<T>(inputs[Node::kOffset]), DataOf<T>(inputs[Node::kBias]),
+                         DataOf<T>(inputs[Node::kMask]), static_cast<T*>(output)});
+  });
+}
+
+}  // namespace ortdeform::cuda
