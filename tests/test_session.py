@@ -56,10 +56,10 @@ def test_a_provider_that_is_not_there_is_an_error():
 
 
 def test_a_listed_provider_that_does_not_start_is_an_error(monkeypatch):
-    listed = ["TensorrtExecutionProvider", "CPUExecutionProvider"]
+    listed = ["CoreMLExecutionProvider", "CPUExecutionProvider"]
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: listed)
     with (
-        pytest.raises(ValueError, match="TensorrtExecutionProvider did not start"),
+        pytest.raises(ValueError, match="CoreMLExecutionProvider did not start"),
         pytest.warns(UserWarning, match="not in available provider names"),
     ):
         ortdeform.session(CASE.model(), providers=[(listed[0], {})])
