@@ -17,6 +17,7 @@ find_package(Threads REQUIRED)
 add_library(ortdeform_kernels STATIC
   ${ORTDEFORM_CORE_SOURCES}
   ops/cpu/context.cc
+  ops/cpu/conv/tiling.cc
   ops/cpu/deform_conv.cc
   ops/cpu/float16.cc
   ops/cpu/isa.cc

@@ -21,7 +21,8 @@ DeformConv::DeformConv(const Attributes& attributes)
       dilations_(attributes.Ints("dilations", 2, 1, kMaxWindow).value_or(Shape(2, 1))),
       pads_(attributes.Ints("pads", 4, 0, kMaxWindow).value_or(Shape(4, 0))),
       groups_(attributes.Int("group", 1, kMaxChannels, 1)),
-      offset_groups_(attributes.Int("offset_group", 1, kMaxChannels, 1)) {}
+      offset_groups_(attributes.Int("offset_group", 1, kMaxChannels, 1)),
+      fusion_{attributes.Int("mask_in_offset", 0, 1, 0) == 1, attributes.Int("relu", 0, 1, 0) == 1} {}
 
 ConvLayer DeformConv::Layer(const Shape& weights) const {
   ExpectRank("W", weights, 4, "[M, C/group, kH, kW]");
@@ -58,15 +59,21 @@ ConvProblem DeformConv::Validate(const Inputs& inputs) const {
   }
   const int64_t height = OutputSize("height", layer.y, map.height);
   const int64_t width = OutputSize("width", layer.x, map.width);
-  const int64_t taps = offset_groups_ * layer.taps();
-  ExpectShape("offset", inputs[kOffset]->shape, {map.batch, 2 * taps, height, width},
-              "[N, 2 * offset_group * kH * kW, oH, oW]");
+  const int64_t taps = layer.all_taps();
+  if (fusion_.mask_in_offset) {
+    if (inputs[kMask]) Refuse("mask is given, expected none with mask_in_offset");
+    ExpectShape("offset", inputs[kOffset]->shape, {map.batch, 3 * taps, height, width},
+                "[N, 3 * offset_group * kH * kW, oH, oW] with mask_in_offset");
+  } else {
+    ExpectShape("offset", inputs[kOffset]->shape, {map.batch, 2 * taps, height, width},
+                "[N, 2 * offset_group * kH * kW, oH, oW]");
+  }
   if (inputs[kBias]) ExpectShape("B", inputs[kBias]->shape, {layer.out_channels}, "[M]");
   if (inputs[kMask]) {
     ExpectShape("mask", inputs[kMask]->shape, {map.batch, taps, height, width},
                 "[N, offset_group * kH * kW, oH, oW]");
   }
-  return {layer, map, height, width};
+  return {layer, map, height, width, fusion_};
 }
 
 }  // namespace ortdeform

@@ -26,20 +26,41 @@ struct ConvLayer {
   int64_t in_channels, out_channels, groups, offset_groups;
 
   ORTDEFORM_HOST_DEVICE int32_t taps() const { return y.kernel * x.kernel; }
+  ORTDEFORM_HOST_DEVICE int64_t all_taps() const { return offset_groups * taps(); }
   ORTDEFORM_HOST_DEVICE int64_t group_inputs() const { return in_channels / groups; }
   ORTDEFORM_HOST_DEVICE int64_t group_outputs() const { return out_channels / groups; }
   ORTDEFORM_HOST_DEVICE int64_t offset_group_inputs() const { return in_channels / offset_groups; }
+};
+
+// What `optimize` has folded into the node.
+struct ConvFusion {
+  bool mask_in_offset;  // After its offsets, each image of `offset` holds the mask's logits.
+  bool relu;
+
+  // NaN stays NaN.
+  ORTDEFORM_HOST_DEVICE float Activate(float sum) const { return relu & (sum < 0.0f) ? 0.0f : sum; }
 };
 
 struct ConvProblem {
   ConvLayer layer;
   FeatureMap map;
   int64_t out_height, out_width;
+  ConvFusion fusion;
 
   ORTDEFORM_HOST_DEVICE int64_t out_pixels() const { return out_height * out_width; }
   ORTDEFORM_HOST_DEVICE int64_t out_elements() const {
     return map.batch * layer.out_channels * out_pixels();
   }
+
+  // `tap` counts those of all offset groups. Its x offsets follow its y offsets, one plane later.
+  ORTDEFORM_HOST_DEVICE int64_t OffsetPlane(int64_t image, int64_t tap) const {
+    return image * (fusion.mask_in_offset ? 3 : 2) * layer.all_taps() + 2 * tap;
+  }
+  // In the tensor `offset` if the mask is there.
+  ORTDEFORM_HOST_DEVICE int64_t MaskPlane(int64_t image, int64_t tap) const {
+    return (fusion.mask_in_offset ? 3 * image + 2 : image) * layer.all_taps() + tap;
+  }
+
   Shape output_shape() const { return {map.batch, layer.out_channels, out_height, out_width}; }
 };
 
@@ -90,6 +111,11 @@ class DeformConv {
 
   explicit DeformConv(const Attributes& attributes);
 
+  // The input that holds the mask, or its logits.
+  static Input MaskInput(const ConvProblem& problem) {
+    return problem.fusion.mask_in_offset ? kOffset : kMask;
+  }
+
   ConvLayer Layer(const Shape& weights) const;
   ConvProblem Validate(const Inputs& inputs) const;
 
@@ -97,6 +123,7 @@ class DeformConv {
   std::optional<Shape> kernel_shape_;
   Shape strides_, dilations_, pads_;
   int64_t groups_, offset_groups_;
+  ConvFusion fusion_;
 };
 
 }  // namespace ortdeform

@@ -27,14 +27,18 @@ struct PsRoiPoolProblem {
   }
   ORTDEFORM_HOST_DEVICE int32_t MaxSamples(int32_t /*length*/) const { return sample_per_part; }
 
+  ORTDEFORM_HOST_DEVICE Box BoxOf(const Roi& roi) const {
+    return {AxisOf(roi.y1, roi.y2), AxisOf(roi.x1, roi.x2)};
+  }
+
   template <class T>
-  ORTDEFORM_HOST_DEVICE BinSamples Bin(const Roi& roi, const T* offsets, int64_t offset_class,
+  ORTDEFORM_HOST_DEVICE BinSamples Bin(const Box& box, const T* offsets, int64_t offset_class,
                                        int32_t p, int32_t q) const {
     const int64_t plane = part_size * part_size;
     const int64_t cell = 2 * offset_class * plane + Cell(p) * part_size + Cell(q);
     const float shift_x = offsets ? static_cast<float>(offsets[cell]) : 0.0f;
     const float shift_y = offsets ? static_cast<float>(offsets[cell + plane]) : 0.0f;
-    return {Axis(roi.y1, roi.y2, p, shift_y), Axis(roi.x1, roi.x2, q, shift_x)};
+    return {Samples(box.y, p, shift_y), Samples(box.x, q, shift_x)};
   }
 
   // Only inside samples count.
@@ -48,14 +52,17 @@ struct PsRoiPoolProblem {
                                 static_cast<float>(part_size));
   }
 
-  ORTDEFORM_HOST_DEVICE AxisSamples Axis(float from, float to, int32_t bin, float shift) const {
+  ORTDEFORM_HOST_DEVICE BoxAxis AxisOf(float from, float to) const {
     const float low = roundf(from) * spatial_scale - 0.5f;
     const float extent = (roundf(to) + 1.0f) * spatial_scale - 0.5f - low;
     const float size = extent > 0.1f ? extent : 0.1f;
     const float bin_size = size / static_cast<float>(bins_y);
-    const float start = low + static_cast<float>(bin) * bin_size + gamma * size * shift;
-    const float total = static_cast<float>(sample_per_part);
-    return {start, bin_size / total, 0.0f, sample_per_part, total};
+    const float samples = static_cast<float>(sample_per_part);
+    return {low, bin_size, gamma * size, samples, bin_size / samples};
+  }
+
+  ORTDEFORM_HOST_DEVICE AxisSamples Samples(const BoxAxis& axis, int32_t bin, float shift) const {
+    return {axis.BinStart(bin, shift), axis.step, 0.0f, sample_per_part, axis.samples};
   }
 };
 

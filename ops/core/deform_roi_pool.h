@@ -26,13 +26,16 @@ struct RoiPoolProblem {
     return sampling_ratio > 0 ? sampling_ratio : 2 * length + 6;
   }
 
+  ORTDEFORM_HOST_DEVICE Box BoxOf(const Roi& roi) const {
+    return {AxisOf(roi.y1, roi.y2, bins_y), AxisOf(roi.x1, roi.x2, bins_x)};
+  }
+
   template <class T>
-  ORTDEFORM_HOST_DEVICE BinSamples Bin(const Roi& roi, const T* offsets, int64_t /*class*/,
+  ORTDEFORM_HOST_DEVICE BinSamples Bin(const Box& box, const T* offsets, int64_t /*class*/,
                                        int32_t p, int32_t q) const {
     const float shift_x = offsets ? static_cast<float>(offsets[p * bins_x + q]) : 0.0f;
     const float shift_y = offsets ? static_cast<float>(offsets[(bins_y + p) * bins_x + q]) : 0.0f;
-    return {Axis(roi.y1, roi.y2, p, bins_y, shift_y, map.height),
-            Axis(roi.x1, roi.x2, q, bins_x, shift_x, map.width)};
+    return {Samples(box.y, p, shift_y, map.height), Samples(box.x, q, shift_x, map.width)};
   }
 
   // Outside samples count too.
@@ -41,15 +44,17 @@ struct RoiPoolProblem {
   }
 
   // The order of operations is mmcv's, because `ceil` magnifies the last bit.
-  ORTDEFORM_HOST_DEVICE AxisSamples Axis(float from, float to, int32_t bin, int32_t bins,
-                                         float shift, int32_t length) const {
+  ORTDEFORM_HOST_DEVICE BoxAxis AxisOf(float from, float to, int32_t bins) const {
     const float low = from * spatial_scale - 0.5f;
     const float size = (to * spatial_scale - 0.5f) - low;
     const float bin_size = size / static_cast<float>(bins);
-    const float start = low + static_cast<float>(bin) * bin_size + gamma * size * shift;
-    const float total = sampling_ratio > 0 ? static_cast<float>(sampling_ratio) : ceilf(bin_size);
+    const float samples = sampling_ratio > 0 ? static_cast<float>(sampling_ratio) : ceilf(bin_size);
+    return {low, bin_size, gamma * size, samples, bin_size / samples};
+  }
+
+  ORTDEFORM_HOST_DEVICE AxisSamples Samples(const BoxAxis& axis, int32_t bin, float shift, int32_t length) const {
+    const float start = axis.BinStart(bin, shift), step = axis.step, total = axis.samples;
     if (!(total >= 1.0f)) return {};
-    const float step = bin_size / total;
     const int32_t most = MaxSamples(length);
     if (total <= static_cast<float>(most)) {
       return {start, step, 0.5f, static_cast<int32_t>(total), total};

@@ -1,11 +1,10 @@
-// What the two poolings share. Each describes itself to the kernels by a problem with these
-// members:
+// What the two poolings share. Each describes itself to the kernels by a problem struct:
 //
-//   kBorder, map, rois, bins_y, bins_x, output_shape()
-//   classes(), class_channels()   The output channels, as runs that share their offsets.
-//   positions(), Position(p, q)   Output channel o of a bin reads channel o * positions() +
-//   Position. Bin(roi, offsets, class, p, q)   The bin's samples. `offsets` is that RoI's, or null.
-//   offsets_per_roi(), MaxSamples(length), Divisor(bin, inside rows, inside columns)
+// - kBorder, map, rois, bins_y, bins_x, output_shape() and offsets_per_roi().
+// - classes() runs of class_channels() output channels, which share their offsets.
+// - Output channel o of bin (p, q) reads channel o * positions() + Position(p, q).
+// - BoxOf(roi), and from it Bin(box, that RoI's offsets or null, class, p, q): where to sample.
+// - MaxSamples(length) along one axis, and Divisor(bin, inside rows, inside columns).
 #pragma once
 
 #include <cmath>
@@ -36,6 +35,22 @@ struct Roi {
   }
 
   ORTDEFORM_HOST_DEVICE int64_t image() const { return static_cast<int64_t>(batch_index); }
+};
+
+// A RoI along one axis, in the map's pixels.
+struct BoxAxis {
+  float low, bin_size;
+  float shift_scale;  // How far an offset of 1 moves a bin.
+  float samples;      // To a bin. A float, since an enormous box has more than an integer holds.
+  float step;
+
+  ORTDEFORM_HOST_DEVICE float BinStart(int32_t bin, float shift) const {
+    return low + static_cast<float>(bin) * bin_size + shift_scale * shift;
+  }
+};
+
+struct Box {
+  BoxAxis y, x;
 };
 
 // A bin's evenly spaced samples along one axis.
@@ -74,15 +89,17 @@ ORTDEFORM_HOST_DEVICE float ScaleOf(const BinSamples& bin, int32_t rows, int32_t
   return rows > 0 && columns > 0 ? 1.0f / Problem::Divisor(bin, rows, columns) : 0.0f;
 }
 
-// Whether enough channels share each bin, and enough bins each plane, to repay copying the map.
+// Reading one pixel of a bin in place costs about as much as streaming through this many.
+inline constexpr double kScatteredReadCost = 2;
+inline constexpr double kTypicalBinPixels = 16;
+
+// Whether enough channels share each bin, and the bins read enough pixels (`reads` of them, for one
+// channel), to repay copying the map.
 template <class Problem>
-bool IsWorthChannelsLast(const Problem& problem) {
-  constexpr int64_t kPixelsPerBin =
-      32;  // Reading a bin in place costs about as much as copying these.
+bool IsWorthChannelsLast(const Problem& problem, double reads) {
   const FeatureMap& map = problem.map;
   const int64_t pixels = map.batch * problem.positions() * map.height * map.width;
-  const int64_t bins = problem.rois * problem.bins_y * problem.bins_x;
-  return problem.class_channels() >= 4 && pixels > 0 && bins * kPixelsPerBin > pixels;
+  return problem.class_channels() >= 4 && pixels > 0 && reads * kScatteredReadCost > pixels;
 }
 
 struct PoolingInputs {

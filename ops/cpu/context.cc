@@ -5,6 +5,7 @@
 #include <exception>
 #include <mutex>
 #include <new>
+#include <optional>
 #include <vector>
 
 namespace ortdeform::cpu {
@@ -19,16 +20,28 @@ void* SerialContext::Allocate(size_t bytes) {
 
 void SerialContext::Free(void* memory) { ::operator delete(memory, std::align_val_t{kAlignment}); }
 
+namespace {
+
+// One thread's run of tasks. It takes them from the front, and helpers take them from the back, so
+// that two threads are never at work on neighbouring memory.
+struct alignas(kAlignment) Share {
+  std::atomic<int64_t> untaken, front, back;
+
+  std::optional<int64_t> Take(bool is_owner) {
+    if (untaken <= 0 || untaken-- <= 0) return std::nullopt;
+    return is_owner ? front++ : --back;
+  }
+};
+
+}  // namespace
+
 void RunTasks(Context& context, int64_t count, const std::function<Task()>& make_task) {
-  struct alignas(kAlignment) Share {
-    std::atomic<int64_t> next;
-    int64_t end;
-  };
   const int64_t threads = std::min(count, context.ExpectedThreads());
   std::vector<Share> shares(threads);
   for (int64_t i = 0; i < threads; ++i) {
-    shares[i].next = count * i / threads;
-    shares[i].end = count * (i + 1) / threads;
+    shares[i].front = count * i / threads;
+    shares[i].back = count * (i + 1) / threads;
+    shares[i].untaken = shares[i].back - shares[i].front;
   }
 
   std::once_flag failed;
@@ -38,9 +51,9 @@ void RunTasks(Context& context, int64_t count, const std::function<Task()>& make
       Task task;
       for (size_t turn = 0; turn < shares.size(); ++turn) {
         Share& share = shares[(own + turn) % shares.size()];
-        for (int64_t index; share.next < share.end && (index = share.next++) < share.end;) {
+        while (const std::optional<int64_t> index = share.Take(turn == 0)) {
           if (!task) task = make_task();
-          task(index);
+          task(*index);
         }
       }
     } catch (...) {

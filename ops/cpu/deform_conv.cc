@@ -13,14 +13,14 @@ namespace ortdeform::cpu::HWY_NAMESPACE {
 
 // Images are framed a few at a time, so that their copy is still in cache when it is sampled and
 // scratch memory does not grow with the batch.
-constexpr int64_t kFramedFloatsPerPass = 1 << 20;
+constexpr int64_t kFramedFloatsPerThread = 1 << 19;
 
 template <class Method>
 void ConvolveBy(Context& context, const ConvProblem& problem, const PackedWeights& weights,
                 const ConvTensors& tensors) {
   const FeatureMap& map = problem.map;
   const int64_t images_per_pass =
-      std::clamp<int64_t>(kFramedFloatsPerPass / FramedInput::FloatsPerImage(map), 1, map.batch);
+      std::clamp<int64_t>(context.ExpectedThreads() * kFramedFloatsPerThread / FramedInput::FloatsPerImage(map), 1, map.batch);
   FramedInput framed(context, map, images_per_pass);
   for (int64_t first = 0; first < map.batch; first += images_per_pass) {
     const int64_t images = std::min(images_per_pass, map.batch - first);
@@ -57,7 +57,7 @@ ConvKernel::ConvKernel(Isa isa, const DeformConv& node, const Inputs& constants)
 void ConvKernel::Run(Context& context, const ConvProblem& problem, FloatInputs& inputs,
                      float* output) const {
   const ConvTensors tensors{inputs[Node::kX], inputs[Node::kOffset], inputs[Node::kBias],
-                            inputs[Node::kMask], output};
+                            inputs[Node::MaskInput(problem)], output};
   const auto convolve = ORTDEFORM_FOR_ISA(isa_, Convolve);
   if (constant_weights_) return convolve(context, problem, *constant_weights_, tensors);
   const auto pack = ORTDEFORM_FOR_ISA(isa_, Pack);

@@ -28,7 +28,7 @@ class MergedAxis {
   HWY_INLINE int32_t Merge(const AxisSamples& samples) {
     Line* end = lines_.get();
     int32_t last_low = -2;
-    const int32_t inside = samples.ForEachInside<kBorder>(length_, [&](Neighbours pair) {
+    const int32_t inside = samples.ForEachInside<kBorder>(length_, [&](Neighbours pair) HWY_ATTR {
       if (pair.low != last_low) {
         if (pair.low != last_low + 1) *end++ = {pair.low * stride_, 0.0f};
         *end++ = {pair.high * stride_, 0.0f};
@@ -51,22 +51,38 @@ class MergedAxis {
   const Line* end_ = nullptr;
 };
 
+// About how many pixels all bins read, for one channel.
+template <class Problem>
+double PixelsRead(const Problem& problem, const float* rois) {
+  const auto lines = [](const BoxAxis& axis, float length) {
+    return std::fmax(std::fmin(std::fmin(2 * axis.samples, std::abs(axis.bin_size) + 2), length), 0);
+  };
+  double pixels = 0;
+  for (int64_t index = 0; index < problem.rois; ++index) {
+    const Box box = problem.BoxOf(Roi::At(rois, index));
+    pixels += lines(box.y, problem.map.height) * lines(box.x, problem.map.width);
+  }
+  return pixels * problem.bins_y * problem.bins_x;
+}
+
 // The map, as one plane for each image, class and position: in place, or copied to channels-last.
 class Planes {
  public:
   template <class Problem>
-  Planes(Context& context, const Problem& problem, const float* x)
+  Planes(Context& context, const Problem& problem, const PoolingTensors& tensors)
       : channels_(problem.class_channels()),
         positions_(problem.positions()),
         pixels_(int64_t{problem.map.height} * problem.map.width),
-        x_(x) {
-    if (IsWorthChannelsLast(problem))
+        x_(tensors.x) {
+    if (IsWorthChannelsLast(problem, PixelsRead(problem, tensors.rois)))
       Copy(context, problem.map.batch * problem.classes() * positions_);
   }
 
   bool channels_last() const { return copy_ != nullptr; }
   int64_t pixel_stride() const { return channels_last() ? channels_ : 1; }
   int64_t channel_stride() const { return channels_last() ? 1 : positions_ * pixels_; }
+
+  int64_t run_floats() const { return channels_ * positions_ * pixels_; }
 
   // `run` counts the classes of all images.
   const float* At(int64_t run, int64_t position) const {
@@ -101,46 +117,88 @@ class Planes {
   Buffer<float> copy_;
 };
 
-// Pools one RoI at a time.
+// Pools one class of one RoI at a time or, where those are too few for the threads, one of `parts`
+// parts of its channels.
 template <class Problem>
 class RoiWorker {
  public:
   RoiWorker(Context& context, const Problem& problem, const PoolingTensors& tensors,
-            const Planes& planes)
+            const Planes& planes, int64_t parts)
       : problem_(problem),
         tensors_(tensors),
         planes_(planes),
+        parts_(parts),
         bins_(problem.bins_y * problem.bins_x),
-        channels_(problem.class_channels()),
-        padded_channels_(RoundUp(channels_, kLanes)),
+        padded_channels_(RoundUp(CeilDiv(problem.class_channels(), parts), kLanes)),
         rows_(context, problem.map.height, problem.MaxSamples(problem.map.height),
               problem.map.width * planes.pixel_stride()),
         columns_(context, problem.map.width, problem.MaxSamples(problem.map.width),
                  planes.pixel_stride()),
+        column_samples_(Allocate<Neighbours>(context, problem.MaxSamples(problem.map.width))),
         means_(Allocate<float>(context, bins_ * padded_channels_)) {}
 
-  void Run(int64_t index) {
-    const Problem& problem = problem_;
-    const int64_t classes = problem.classes(), class_floats = channels_ * bins_;
-    float* const output = tensors_.output + index * classes * class_floats;
+  // RoIs vary fastest, so that a class's planes stay in cache.
+  HWY_FLATTEN void Run(int64_t task) {
+    const Problem problem = problem_;
+    const int64_t index = task % problem.rois, part = task / problem.rois % parts_;
+    const int64_t k = task / problem.rois / parts_, all_channels = problem.class_channels();
+    const int64_t first_channel = all_channels * part / parts_;
+    channels_ = all_channels * (part + 1) / parts_ - first_channel;
+    float* const output = tensors_.output + ((index * problem.classes() + k) * all_channels + first_channel) * bins_;
     const Roi roi = Roi::At(tensors_.rois, index);
-    if (roi.IsPadding()) return void(std::fill_n(output, classes * class_floats, 0.0f));
+    if (roi.IsPadding()) return void(std::fill_n(output, channels_ * bins_, 0.0f));
 
-    const float* offsets =
-        tensors_.offset ? tensors_.offset + index * problem.offsets_per_roi() : nullptr;
-    for (int64_t k = 0; k < classes; ++k) {
-      float* means = means_.get();
-      for (int32_t p = 0; p < problem.bins_y; ++p) {
-        for (int32_t q = 0; q < problem.bins_x; ++q, means += padded_channels_) {
-          PoolBin(problem.Bin(roi, offsets, k, p, q),
-                  planes_.At(roi.image() * classes + k, problem.Position(p, q)), means);
-        }
+    const Box box = problem.BoxOf(roi);
+    const int64_t run = roi.image() * problem.classes() + k;
+    const float* offsets = tensors_.offset ? tensors_.offset + index * problem.offsets_per_roi() : nullptr;
+    if (problem.classes() > 1 && parts_ == 1) PrefetchForNext(index, k, run, output);
+    float* means = means_.get();
+    for (int32_t p = 0; p < problem.bins_y; ++p) {
+      for (int32_t q = 0; q < problem.bins_x; ++q, means += padded_channels_) {
+        const BinSamples bin = problem.Bin(box, offsets, k, p, q);
+        const float* plane = planes_.At(run, problem.Position(p, q)) + first_channel * planes_.channel_stride();
+        all_channels == 1 ? PoolOneChannel(bin, plane, means) : PoolBin(bin, plane, means);
       }
-      Transpose(means_.get(), padded_channels_, bins_, channels_, output + k * class_floats, bins_);
     }
+    Transpose(means_.get(), padded_channels_, bins_, channels_, output, bins_);
   }
 
  private:
+  // Going class by class leaves the hardware nothing to predict. So each task fetches the next RoI's
+  // offsets and output, and its share of the next class's planes.
+  HWY_INLINE void PrefetchForNext(int64_t index, int64_t k, int64_t run, const float* output) const {
+    const int64_t classes = problem_.classes(), class_floats = channels_ * bins_;
+    if (index + 1 < problem_.rois) {
+      const int64_t class_offsets = problem_.offsets_per_roi() / classes;
+      PrefetchFloats(tensors_.offset + ((index + 1) * classes + k) * class_offsets, class_offsets);
+      PrefetchFloats(output + classes * class_floats, class_floats);
+    }
+    const int64_t share = planes_.run_floats() / problem_.rois;
+    if (k + 1 < classes && share < kScatteredReadCost * kTypicalBinPixels * class_floats) {
+      PrefetchFloats(planes_.At(run + 1, 0) + index * share, share);
+    }
+  }
+
+  // With nothing to share the merged weights, their unpredictable branches cost more than they save.
+  HWY_INLINE void PoolOneChannel(const BinSamples& bin, const float* plane, float* mean) {
+    const FeatureMap map = problem_.map;
+    Neighbours* const first = column_samples_.get();
+    Neighbours* end = first;
+    const int32_t columns = bin.x.ForEachInside<Problem::kBorder>(map.width, [&](Neighbours x) HWY_ATTR { *end++ = x; });
+    float sum = 0.0f;
+    const int32_t rows = bin.y.ForEachInside<Problem::kBorder>(map.height, [&](Neighbours y) HWY_ATTR {
+      const float *top = plane + y.low * map.width, *bottom = plane + y.high * map.width;
+      float top_sum = 0.0f, bottom_sum = 0.0f;
+      for (const Neighbours* x = first; x != end; ++x) {
+        const float left = 1.0f - x->fraction, right = x->fraction;
+        top_sum += left * top[x->low] + right * top[x->high];
+        bottom_sum += left * bottom[x->low] + right * bottom[x->high];
+      }
+      sum += (1.0f - y.fraction) * top_sum + y.fraction * bottom_sum;
+    });
+    *mean = sum * ScaleOf<Problem>(bin, rows, columns);
+  }
+
   HWY_INLINE void PoolBin(const BinSamples& bin, const float* plane, float* means) {
     const int32_t rows = rows_.Merge<Problem::kBorder>(bin.y);
     const int32_t columns = columns_.Merge<Problem::kBorder>(bin.x);
@@ -185,15 +243,19 @@ class RoiWorker {
   const Problem& problem_;
   const PoolingTensors& tensors_;
   const Planes& planes_;
-  int64_t bins_, channels_, padded_channels_;
+  int64_t parts_, bins_, padded_channels_;
+  int64_t channels_ = 0;  // Those of the present task.
   MergedAxis rows_, columns_;
+  Buffer<Neighbours> column_samples_;
   Buffer<float> means_;  // [bin][channel], for one class.
 };
 
 template <class Problem>
 void PoolRois(Context& context, const Problem& problem, const PoolingTensors& tensors) {
-  const Planes planes(context, problem, tensors.x);
-  RunWorkers<RoiWorker<Problem>>(context, problem.rois, problem, tensors, planes);
+  const Planes planes(context, problem, tensors);
+  const int64_t whole_tasks = problem.classes() * problem.rois;
+  const int64_t parts = std::min(CeilDiv(context.ExpectedThreads(), whole_tasks), CeilDiv(problem.class_channels(), kLanes));
+  RunWorkers<RoiWorker<Problem>>(context, whole_tasks * parts, problem, tensors, planes, parts);
 }
 
 }  // namespace ortdeform::cpu::HWY_NAMESPACE

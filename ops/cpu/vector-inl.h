@@ -48,6 +48,11 @@ HWY_INLINE void WithVectorsFor(int64_t channels, const Body& body) {
   }
 }
 
+HWY_INLINE void PrefetchFloats(const float* first, int64_t count) {
+  constexpr int64_t kLineFloats = kAlignment / sizeof(float);
+  for (int64_t i = 0; i < count + kLineFloats - 1; i += kLineFloats) hwy::Prefetch(first + std::min(i, count - 1));
+}
+
 // Equal rows of floats that will soon be needed. Each is too short, and they lie too far apart, for
 // the hardware to prefetch them.
 struct UpcomingRows {
@@ -55,11 +60,7 @@ struct UpcomingRows {
   int64_t stride = 0, count = 0, length = 0;
 
   HWY_INLINE void Prefetch(int64_t rows) {
-    constexpr int64_t kLineFloats = kAlignment / sizeof(float);
-    for (; rows > 0 && count > 0; --rows, --count, first += stride) {
-      for (int64_t i = 0; i < length; i += kLineFloats) hwy::Prefetch(first + i);
-      hwy::Prefetch(first + length - 1);
-    }
+    for (; rows > 0 && count > 0; --rows, --count, first += stride) PrefetchFloats(first, length);
   }
 };
 

@@ -54,7 +54,7 @@ void ConvKernel::Run(Context& context, const ConvProblem& problem, const Inputs&
         {DataOf<T>(inputs[Node::kX]), map.batch, 1, segments, {map.height, map.width}, true});
     method.Run(context, {problem, segments, framed.get(), reinterpret_cast<const Chunk*>(weights),
                          DataOf<T>(inputs[Node::kOffset]), DataOf<T>(inputs[Node::kBias]),
-                         DataOf<T>(inputs[Node::kMask]), static_cast<T*>(output)});
+                         DataOf<T>(inputs[Node::MaskInput(problem)]), static_cast<T*>(output)});
   });
 }
 

@@ -31,7 +31,7 @@ struct PoolArguments {
     if (!roi.IsPastBatch(map.batch) && !roi.IsPadding()) {
       const int32_t p = bin / problem.bins_x, q = bin % problem.bins_x;
       const T* offsets = offset ? offset + index * problem.offsets_per_roi() : nullptr;
-      const BinSamples samples = problem.Bin(roi, offsets, k, p, q);
+      const BinSamples samples = problem.Bin(problem.BoxOf(roi), offsets, k, p, q);
       const int64_t run = roi.image() * problem.classes() + k;
       const int32_t position = problem.Position(p, q);
       int32_t columns = 0;
@@ -116,7 +116,8 @@ void Pool(Context& context, const Problem& problem, const Inputs& inputs, void* 
         static_cast<T*>(output),
         Segments::Of<T>(problem.class_channels(), problem.class_channels()),
         nullptr};
-    if (!IsWorthChannelsLast(problem)) {
+    // The boxes are on the device, so their sizes cannot be known here.
+    if (!IsWorthChannelsLast(problem, kTypicalBinPixels * problem.rois * pool.bins())) {
       return Launch(PoolInPlace<T, Problem>, context, CeilDiv(pool.outputs(), kThreads), 0, pool);
     }
     const Buffer<Chunk> planes = ToChannelsLast<T>(context, {pool.x,

@@ -25,7 +25,12 @@ def read_model(source: ModelSource) -> onnx.ModelProto:
     return model
 
 
+def folder_of(source: ModelSource) -> str | None:
+    """Where the model's external data lies, if that is known."""
+    return str(Path(source).parent) if isinstance(source, str | os.PathLike) else None
+
+
 def embed_external_data(model: onnx.ModelProto, source: ModelSource) -> None:
     """Load the tensors that lie beside the file `source`, so that `model` stands alone."""
-    if isinstance(source, str | os.PathLike):
-        onnx.load_external_data_for_model(model, str(Path(source).parent))
+    if folder := folder_of(source):
+        onnx.load_external_data_for_model(model, folder)

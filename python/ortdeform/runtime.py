@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-import onnx_ir as ir
-
 from . import _kernels
-from .graph import rewrite, use_plugin_nodes, use_standard_nodes
+from .graph import Rule, prepare_for_plugin, rewrite, use_standard_nodes
 from .model_files import ModelSource, embed_external_data, read_model
 from .providers import Provider, ProviderRequest
 
@@ -56,22 +54,22 @@ def session(
     """
     onnxruntime = import_onnxruntime()
     request = ProviderRequest(onnxruntime, providers, provider_options)
-    rule = use_plugin_nodes if request.has_plugin_kernels() else use_standard_nodes
+    rule = prepare_for_plugin if request.has_plugin_kernels() else use_standard_nodes
 
     options = sess_options or onnxruntime.SessionOptions()
     options.register_custom_ops_library(library_path())
     kwargs.setdefault("enable_fallback", False)
     opened = onnxruntime.InferenceSession(
-        _prepare(model, rule), options, providers, provider_options, **kwargs
+        rewritten_for_opening(model, rule), options, providers, provider_options, **kwargs
     )
     request.expect_started(opened.get_providers())
     return opened
 
 
-def _prepare(source: ModelSource, rule: Callable[[ir.Model], bool]) -> str | bytes:
+def rewritten_for_opening(source: ModelSource, rule: Rule) -> str | bytes:
     """What to open: the user's own file or bytes where no node has to change."""
     model = read_model(source)
-    rewritten = rewrite(model, rule)
+    rewritten = rewrite(model, source, rule)
     if rewritten is not None:
         embed_external_data(rewritten, source)
         return bytes(rewritten.SerializeToString())

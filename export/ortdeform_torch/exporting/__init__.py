@@ -1,5 +1,6 @@
 """Export to ONNX: trace the model, finish the file, check it, and only then put it in place."""
 
+import functools
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+import ortdeform
 from ortdeform.runtime import import_onnxruntime
 
 from .check import check_file
@@ -84,6 +86,7 @@ def export(
     examples = examples_to_check(signature, axes, check_args) if check else []
     tolerance = Tolerance.for_types(signature.types(), rtol, atol)
 
+    write = functools.partial(write_model, opset=opset_version, ir_version=ir_version, external_data=external_data)
     tracers = {"dynamo": trace_with_dynamo, "torchscript": trace_with_torchscript}
     if dynamo is not None:
         del tracers["torchscript" if dynamo else "dynamo"]
@@ -94,8 +97,11 @@ def export(
             draft = Path(folder) / target.name
             try:
                 traced = tracer(request, Path(folder))
-                files = write_model(traced, draft, opset_version, ir_version, external_data)
-                differences = check_file(draft, signature, examples, tolerance) if check else {}
+                files = write(ortdeform.optimize(traced), draft)
+                differences = {}
+                if check:
+                    unfused = write(traced, draft.with_name(f"unfused-{draft.name}"))[-1]
+                    differences = check_file(draft, unfused, signature, examples, tolerance)
             except ExportError as failure:
                 failures[name] = failure
                 continue

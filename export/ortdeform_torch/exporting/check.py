@@ -11,7 +11,7 @@ from torch import Tensor
 import ortdeform
 from ortdeform.runtime import import_onnxruntime
 
-from .check_nodes import compare_node, expose_nodes
+from .check_nodes import compare_node, deformable_nodes, with_outputs
 from .compare import Tolerance, compare_detections, compare_tensors
 from .errors import ExportError, ParityError
 from .example import Example
@@ -19,14 +19,22 @@ from .signature import KeyPath, Signature, key_of
 
 
 def check_file(
-    path: Path, signature: Signature, examples: Sequence[Example], tolerance: Tolerance
+    path: Path, unfused: Path, signature: Signature, examples: Sequence[Example], tolerance: Tolerance
 ) -> dict[str, float]:
-    """Return the largest difference for each output and deformable node, or raise."""
+    """Return the largest difference for each output and deformable node, or raise.
+
+    Eager has no counterpart of a fused node. So the nodes of the `unfused` graph are compared with
+    eager, and those of the file with the values of the same name in that graph.
+    """
     session = _open(path)
-    # Extra outputs can change how ONNX Runtime fuses nodes, so they go into a copy.
-    probe_path = path.with_name(f"{path.name}.probe")
-    nodes = expose_nodes(path, probe_path)
-    probe = _open(probe_path) if nodes else None
+    nodes = deformable_nodes(unfused)
+    results = {node.output for node in nodes}
+    fused = [n for n in deformable_nodes(path) if n.output not in results and not n.follows_selection]
+    fused_results = {node.output for node in fused}
+    wanted = results.union(fused_results, *(node.inputs for node in nodes if node.follows_selection))
+    # Extra outputs can change how nodes are fused, so they go into copies.
+    probe = _open(with_outputs(unfused, wanted)) if nodes else None
+    fused_probe = _open(with_outputs(path, fused_results)) if fused else None
 
     largest: dict[str, float] = defaultdict(float)
     for example in examples:
@@ -35,6 +43,10 @@ def check_file(
             values = _run(probe, example, signature) if probe else {}
             for index, node in enumerate(nodes):
                 found[node.name] = compare_node(node, index, values, example.calls, tolerance)
+            fused_values = _run(fused_probe, example, signature) if fused_probe else {}
+            for node in fused:
+                pair = fused_values[node.output], values[node.output]
+                compare_tensors(f"the fused {node.name}", *pair, tolerance)
         except ParityError as error:
             cause = (
                 " The example passed, so tracing seems to have frozen that dimension."

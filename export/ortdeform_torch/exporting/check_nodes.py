@@ -28,8 +28,7 @@ class DeformableNode:
     features_follow_selection: bool
 
 
-def expose_nodes(path: Path, probe_path: Path) -> list[DeformableNode]:
-    """Write a copy of the file that also outputs what the comparison of each node needs."""
+def deformable_nodes(path: Path) -> list[DeformableNode]:
     proto = onnx.load(path, format="protobuf", load_external_data=False)
     selected: set[ir.Value | None] = set()
     nodes = []
@@ -51,13 +50,17 @@ def expose_nodes(path: Path, probe_path: Path) -> list[DeformableNode]:
                     node.inputs[0] in selected,
                 )
             )
-
-    wanted = {node.output for node in nodes}
-    wanted.update(name for node in nodes if node.follows_selection for name in node.inputs if name)
-    wanted -= {output.name for output in proto.graph.output}
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(wanted))
-    probe_path.write_bytes(proto.SerializeToString())
     return nodes
+
+
+def with_outputs(path: Path, names: set[str]) -> Path:
+    """Write a copy beside the file that also outputs the named values."""
+    proto = onnx.load(path, format="protobuf", load_external_data=False)
+    added = names - {"", *(output.name for output in proto.graph.output)}
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in sorted(added))
+    copy = path.with_name(f"{path.name}.probe")
+    copy.write_bytes(proto.SerializeToString())
+    return copy
 
 
 def _nested_nodes(node: ir.Node) -> list[ir.Node]:

@@ -1,12 +1,10 @@
-"""Turning a traced graph into the finished file."""
+"""Writing a graph as a file of the versions that were asked for."""
 
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
-
-import ortdeform
 
 from .errors import ExportError
 
@@ -15,10 +13,10 @@ _MAX_INLINE_BYTES = 2_000_000_000  # A protobuf holds 2 GiB, and the graph needs
 
 
 def write_model(
-    traced: onnx.ModelProto, path: Path, opset: int, ir_version: int | None, external_data: bool
+    graph: onnx.ModelProto, path: Path, opset: int, ir_version: int | None, external_data: bool
 ) -> list[Path]:
     """Return the files written, in the order in which to publish them."""
-    model = ir.serde.deserialize_model(ortdeform.optimize(traced))
+    model = ir.serde.deserialize_model(graph)
     if model.opset_imports.get("", opset) != opset:
         raise ExportError(f"the model needs opset {model.opset_imports['']}, not {opset}")
     model.opset_imports[""] = opset

@@ -2,7 +2,8 @@
 //
 // Here several groups lie side by side in one vector, and an output pixel's sums stay in registers
 // across all taps. With n channels to a group, turn t of n rotates each group's samples by t, so
-// that every output channel meets each of its inputs once.
+// that every output channel meets each of its inputs once. A group with r times as many outputs as
+// inputs takes r passes.
 #if defined(ORTDEFORM_CPU_CONV_DIRECT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef ORTDEFORM_CPU_CONV_DIRECT_INL_H
 #undef ORTDEFORM_CPU_CONV_DIRECT_INL_H
@@ -19,11 +20,11 @@ class DirectConv {
  public:
   static bool Suits(const ConvLayer& layer) {
     const int64_t width = layer.group_inputs();
-    return width == layer.group_outputs() && width < kLanes && kLanes % width == 0 &&
+    return layer.groups > 1 && layer.group_outputs() < kLanes && layer.group_outputs() % width == 0 && kLanes % width == 0 &&
            layer.offset_group_inputs() % width == 0;
   }
 
-  // [slab][tap][turn][channel]. A vector that overruns its slab reads the next row's weights, in
+  // [slab][pass][tap][turn][channel]. A vector that overruns its slab reads the next row's weights, in
   // lanes that are never stored.
   static PackedWeights Pack(Context& context, const ConvLayer& layer, const float* weights) {
     const int64_t width = layer.group_inputs(), taps = layer.taps();
@@ -32,10 +33,12 @@ class DirectConv {
                          Allocate<float>(context, count + kLanes)};
     float* next = packed.values.get();
     for (const Slab& slab : packed.slabs) {
-      for (int64_t tap = 0; tap < taps; ++tap) {
-        for (int64_t turn = 0; turn < width; ++turn) {
-          for (int64_t m = slab.first_channel; m < slab.first_channel + slab.channels; ++m) {
-            *next++ = weights[(m * width + (m + turn) % width) * taps + tap];
+      for (int64_t pass = 0; pass < Passes(layer); ++pass) {
+        const OutputChannels outputs = OutputsOf(layer, slab, pass);
+        for (int64_t row = 0; row < taps * width; ++row) {
+          const int64_t tap = row / width, turn = row % width;
+          for (int64_t i = 0; i < slab.channels; ++i) {
+            *next++ = weights[(outputs[i] * width + (i + turn) % width) * taps + tap];
           }
         }
       }
@@ -45,7 +48,7 @@ class DirectConv {
   }
 
   static void Run(Context& context, const ConvPass& pass) {
-    const Tiling tiling(pass, context.ExpectedThreads(), kLanes, pass.weights.slabs.size());
+    const Tiling tiling(pass.images, pass.problem.out_pixels(), kLanes, pass.weights.slabs.size(), context.ExpectedThreads());
     RunWorkers<DirectConv>(context, tiling.tasks(), pass, tiling);
   }
 
@@ -56,31 +59,47 @@ class DirectConv {
         sums_(Allocate<float>(context, kTilePixels * kSlabChannels)) {}
 
   void Run(int64_t task) {
+    const ConvLayer& layer = pass_.problem.layer;
+    const int64_t channel_weights = layer.group_outputs() * layer.taps();
     const Tile tile = tiling_.TileOf(task);
     samples_.MoveTo(tile);
-    const auto [first, end] = tiling_.PartOf(task, pass_.weights.slabs.size());
+    const auto [first, end] = tiling_.PiecesOf(task);
     for (int64_t index = first; index < end; ++index) {
       const Slab& slab = pass_.weights.slabs[index];
-      WithVectorsFor(slab.channels, [&](auto d, auto vectors) HWY_ATTR {
-        SumSlab<decltype(vectors)::value>(d, tile, slab);
-      });
-      StoreTile(pass_, tile, sums_.get(), kSlabChannels, slab.first_channel, slab.channels);
+      const float* weights = pass_.weights.values.get() + slab.first_channel * channel_weights;
+      for (int64_t pass = 0; pass < Passes(layer); ++pass) {
+        const OutputChannels outputs = OutputsOf(layer, slab, pass);
+        WithVectorsFor(slab.channels, [&](auto d, auto vectors) HWY_ATTR {
+          SumSlab<decltype(vectors)::value>(d, tile, slab, weights, outputs);
+        });
+        StoreTile(pass_, tile, sums_.get(), kSlabChannels, outputs);
+        weights += slab.channels * layer.group_inputs() * layer.taps();
+      }
     }
   }
 
  private:
+  static int64_t Passes(const ConvLayer& layer) { return layer.out_channels / layer.in_channels; }
+
+  static OutputChannels OutputsOf(const ConvLayer& layer, const Slab& slab, int64_t pass) {
+    const int64_t width = layer.group_inputs();
+    return {slab.first_channel * Passes(layer) + pass * width, slab.channels, width, layer.group_outputs()};
+  }
+
   template <size_t kVectors, class D>
-  HWY_NOINLINE void SumSlab(D d, const Tile& tile, const Slab& slab) {
+  HWY_NOINLINE void SumSlab(D d, const Tile& tile, const Slab& slab, const float* slab_weights,
+                            const OutputChannels& outputs) {
     const int64_t width = pass_.problem.layer.group_inputs(), taps = pass_.problem.layer.taps();
-    const float* slab_weights = pass_.weights.values.get() + slab.first_channel * width * taps;
     const TapSamples* samples = samples_.For(slab);
     const SlabPlane plane(pass_.framed, tile, slab);
     const auto rotation = RotationWithin(d, static_cast<int32_t>(width));
     alignas(kAlignment) float bias[kSlabChannels];
-    LoadBias(pass_, slab.first_channel, slab.channels, kSlabChannels, bias);
+    LoadBias(pass_, outputs, kSlabChannels, bias);
 
     constexpr size_t kStep = hn::MaxLanes(D());
+    TileSamples::Upcoming upcoming = samples_.Next();
     for (int64_t i = 0; i < tile.pixels; ++i) {
+      upcoming.PrefetchTap();
       hn::Vec<D> sums[kVectors], sample[kVectors];
       for (size_t v = 0; v < kVectors; ++v) sums[v] = hn::Load(d, bias + v * kStep);
       const float* weights = slab_weights;

@@ -79,7 +79,8 @@ class GemmConv {
 
   static void Run(Context& context, const ConvPass& pass) {
     const Blocks blocks(pass.problem.layer);
-    const Tiling tiling(pass, context.ExpectedThreads(), kMicroPixels, blocks.count);
+    const Tiling tiling(pass.images, pass.problem.out_pixels(), kMicroPixels, blocks.count,
+ context.ExpectedThreads());
     RunWorkers<GemmConv>(context, tiling.tasks(), pass, tiling, blocks);
   }
 
@@ -98,7 +99,7 @@ class GemmConv {
     std::fill(panel_.get() + tile_.pixels * kPanelStride,
               panel_.get() + padded_pixels_ * kPanelStride, 0.0f);
 
-    const auto [first, end] = tiling_.PartOf(task, blocks_.count);
+    const auto [first, end] = tiling_.PiecesOf(task);
     for (int64_t group = first / blocks_.per_group; group * blocks_.per_group < end; ++group) {
       const int64_t before = group * blocks_.per_group;
       RunGroup(
@@ -117,10 +118,9 @@ class GemmConv {
     for (auto [slab, end] = SlabsOf(pass_.weights.slabs, layer, range.group); slab != end; ++slab) {
       const TapSamples* samples = samples_.For(*slab);
       const SlabPlane plane(pass_.framed, tile_, *slab);
-      UpcomingRows offsets = samples_.Upcoming(false), masks = samples_.Upcoming(true);
+      TileSamples::Upcoming upcoming = samples_.Next();
       for (int32_t tap = 0; tap < layer.taps(); ++tap) {
-        offsets.Prefetch(2);
-        masks.Prefetch(1);
+        upcoming.PrefetchTap();
         if (filled + slab->channels > kPanelDepth) {
           MultiplyPanel(range, done, filled);
           done += std::exchange(filled, 0);
@@ -158,7 +158,7 @@ class GemmConv {
       // A group that fits one panel is stored at once, so its blocks can share the same sums.
       float* sums = sums_.get() + (is_first && is_last ? 0 : index * kBlockChannels * kTilePixels);
       alignas(kAlignment) float bias[kBlockChannels];
-      if (is_first) LoadBias(pass_, block.first_channel, block.channels, width, bias);
+      if (is_first) LoadBias(pass_, {block.first_channel, block.channels}, width, bias);
       const BlockProduct product{panel_.get(),           weights_of(block, done), depth,
                                  is_first ? bias : sums, is_first ? 0 : width,    sums};
       const float* upcoming = index + 1 < range.end
@@ -168,7 +168,7 @@ class GemmConv {
                                 pass_.problem.out_pixels(), is_last ? block.channels : 0,
                                 tile_.pixels};
       MultiplyBlock(product, padded_pixels_, width / kLanes, upcoming, output);
-      if (is_last) StoreTile(pass_, tile_, sums, width, block.first_channel, block.channels);
+      if (is_last) StoreTile(pass_, tile_, sums, width, {block.first_channel, block.channels});
     }
   }
 

@@ -6,12 +6,15 @@
 #define ORTDEFORM_CPU_CONV_TILE_INL_H
 #endif
 
+#include <hwy/contrib/math/math-inl.h>
+
+#include <utility>
+
 #include "cpu/conv/framed_input-inl.h"
+#include "cpu/conv/tiling.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortdeform::cpu::HWY_NAMESPACE {
-
-inline constexpr int64_t kTilePixels = 96;
 
 // The convolution of the images that are framed at the moment.
 struct ConvPass {
@@ -20,45 +23,6 @@ struct ConvPass {
   const ConvTensors& tensors;
   const FramedInput& framed;
   int64_t first_image, images;
-};
-
-struct Tile {
-  int64_t image;  // Counted within the pass.
-  int64_t first_pixel, pixels;
-};
-
-// Splits a pass into tasks: tiles, and where those cannot occupy the threads, parts of the
-// channels.
-class Tiling {
- public:
-  // Tiles are whole multiples of `step` pixels, and the channels allow up to `max_parts` parts.
-  Tiling(const ConvPass& pass, int64_t threads, int64_t step, int64_t max_parts)
-      : pixels_(pass.problem.out_pixels()), step_(step), steps_(CeilDiv(pixels_, step)) {
-    tiles_per_image_ = CeilDiv(steps_, kTilePixels / step);
-    // Slightly smaller tiles, so that the last round leaves no thread idle.
-    const int64_t even = CeilDiv(RoundUp(pass.images * tiles_per_image_, threads), pass.images);
-    if (even <= std::min(steps_, pixels_ / (kTilePixels / 2))) tiles_per_image_ = even;
-    tiles_ = pass.images * tiles_per_image_;
-    parts_ = std::min(CeilDiv(threads, tiles_), max_parts);
-  }
-
-  int64_t tasks() const { return tiles_ * parts_; }
-
-  Tile TileOf(int64_t task) const {
-    const int64_t tile = task / parts_, index = tile % tiles_per_image_;
-    const int64_t first = steps_ * index / tiles_per_image_ * step_;
-    const int64_t end = std::min(steps_ * (index + 1) / tiles_per_image_ * step_, pixels_);
-    return {tile / tiles_per_image_, first, end - first};
-  }
-
-  // The task's share of `count` pieces of the channels, as [first, end).
-  std::pair<int64_t, int64_t> PartOf(int64_t task, int64_t count) const {
-    const int64_t part = task % parts_;
-    return {count * part / parts_, count * (part + 1) / parts_};
-  }
-
- private:
-  int64_t pixels_, step_, steps_, tiles_per_image_, tiles_, parts_;
 };
 
 // One tap's FramedSample for each pixel of a tile.
@@ -73,7 +37,7 @@ class TileSamples {
  public:
   TileSamples(Context& context, const ConvPass& pass)
       : pass_(pass), taps_(Allocate<TapSamples>(context, pass.problem.layer.taps())) {
-    std::fill_n(ones_, kTilePixels, 1.0f);
+    std::fill_n(mask_, kTilePixels, 1.0f);
   }
 
   void MoveTo(const Tile& tile) {
@@ -89,16 +53,23 @@ class TileSamples {
     }
   }
 
-  // The offsets, or the masks, that will be located next: the next group's, or the next tile's.
-  UpcomingRows Upcoming(bool masks) const {
+  struct Upcoming {
+    UpcomingRows offsets, masks;
+
+    HWY_INLINE void PrefetchTap() { offsets.Prefetch(2), masks.Prefetch(1); }
+  };
+
+  // What will be located next: the next offset group, or else the next tile.
+  Upcoming Next() const {
     const ConvProblem& problem = pass_.problem;
-    const float* tensor = masks ? pass_.tensors.mask : pass_.tensors.offset;
-    const int64_t groups = problem.layer.offset_groups, group = (offset_group_ + 1) % groups;
+    const int64_t group = (offset_group_ + 1) % problem.layer.offset_groups;
     const int64_t pixel = tile_.first_pixel + (group == 0 ? tile_.pixels : 0);
-    const int64_t plane = problem.out_pixels(), rows = (masks ? 1 : 2) * problem.layer.taps();
-    if (!tensor || pixel == plane) return {};
-    const int64_t channel = ((pass_.first_image + tile_.image) * groups + group) * rows;
-    return {tensor + channel * plane + pixel, plane, rows, std::min(tile_.pixels, plane - pixel)};
+    const int64_t plane = problem.out_pixels(), taps = problem.layer.taps();
+    if (pixel == plane) return {};
+    const int64_t length = std::min(tile_.pixels, plane - pixel);
+    const float* masks = MasksOf(group * taps, pixel);
+    return {{OffsetsOf(group * taps, pixel), plane, 2 * taps, length},
+            {masks, plane, masks ? taps : 0, length}};
   }
 
   // Every tap's samples for the slab.
@@ -108,16 +79,37 @@ class TileSamples {
   }
 
  private:
+  const float* OffsetsOf(int64_t tap, int64_t pixel) const {
+    const int64_t plane = pass_.problem.OffsetPlane(pass_.first_image + tile_.image, tap);
+    return pass_.tensors.offset + plane * pass_.problem.out_pixels() + pixel;
+  }
+
+  const float* MasksOf(int64_t tap, int64_t pixel) const {
+    if (!pass_.tensors.mask) return nullptr;
+    const int64_t plane = pass_.problem.MaskPlane(pass_.first_image + tile_.image, tap);
+    return pass_.tensors.mask + plane * pass_.problem.out_pixels() + pixel;
+  }
+
   void LocateGroup(int64_t offset_group) {
     const ConvLayer& layer = pass_.problem.layer;
-    const ConvTensors& tensors = pass_.tensors;
-    const int64_t plane = pass_.problem.out_pixels(), image = pass_.first_image + tile_.image;
     for (int32_t tap = 0; tap < layer.taps(); ++tap) {
-      const int64_t channel = (image * layer.offset_groups + offset_group) * layer.taps() + tap;
-      const float* offset_y = tensors.offset + 2 * channel * plane + tile_.first_pixel;
-      const float* mask = tensors.mask ? tensors.mask + channel * plane + tile_.first_pixel : ones_;
+      const int64_t number = offset_group * layer.taps() + tap;
+      const float* offset_y = OffsetsOf(number, tile_.first_pixel);
+      const float* mask = MasksOf(number, tile_.first_pixel);
+      if (pass_.problem.fusion.mask_in_offset) Sigmoid(std::exchange(mask, nullptr));
       LocateTap(layer.y.Reach(tap / layer.x.kernel), layer.x.Reach(tap % layer.x.kernel), offset_y,
-                offset_y + plane, mask, &taps_[tap]);
+                offset_y + pass_.problem.out_pixels(), mask ? mask : mask_, &taps_[tap]);
+    }
+  }
+
+  void Sigmoid(const float* logits) {
+    const Full d;
+    const auto one = hn::Set(d, 1.0f), limit = hn::Set(d, 80.0f);  // Exp is finite up to there.
+    for (int64_t i = 0; i < tile_.pixels; i += kLanes) {
+      const auto logit = hn::LoadN(d, logits + i, tile_.pixels - i);
+      const auto power = hn::Exp(d, hn::Clamp(hn::Neg(logit), hn::Neg(limit), limit));
+      const auto sigmoid = hn::IfThenZeroElse(hn::Lt(logit, hn::Neg(limit)), hn::Div(one, hn::Add(one, power)));
+      hn::Store(hn::IfThenElse(hn::IsNaN(logit), logit, sigmoid), d, mask_ + i);
     }
   }
 
@@ -141,7 +133,8 @@ class TileSamples {
   Buffer<TapSamples> taps_;
   Tile tile_{};
   int64_t offset_group_ = -1;
-  alignas(kAlignment) float origin_y_[kTilePixels], origin_x_[kTilePixels], ones_[kTilePixels];
+  alignas(kAlignment) float origin_y_[kTilePixels], origin_x_[kTilePixels];
+  alignas(kAlignment) float mask_[kTilePixels];  // Ones, or one tap's sigmoids.
 };
 
 // One slab of one framed image.
@@ -174,11 +167,18 @@ HWY_INLINE void Blend(D d, const SlabPlane& plane, const TapSamples& tap, int64_
   }
 }
 
-// Where the sums of some output channels start: their bias, padded with zeros to `padded` floats.
-HWY_INLINE void LoadBias(const ConvPass& pass, int64_t first_channel, int64_t channels,
-                         int64_t padded, float* row) {
+// The output channels that a row of sums stands for: runs of `run` channels, `step` apart.
+struct OutputChannels {
+  int64_t first, count, run = 1, step = 1;
+
+  int64_t operator[](int64_t i) const { return run == step ? first + i : first + i / run * step + i % run; }
+};
+
+// Where those sums start: their bias, padded with zeros to `padded` floats.
+HWY_INLINE void LoadBias(const ConvPass& pass, const OutputChannels& channels, int64_t padded, float* row) {
   std::fill_n(row, padded, 0.0f);
-  if (pass.tensors.bias) std::copy_n(pass.tensors.bias + first_channel, channels, row);
+  if (!pass.tensors.bias) return;
+  for (int64_t i = 0; i < channels.count; ++i) row[i] = pass.tensors.bias[channels[i]];
 }
 
 HWY_INLINE float* OutputOf(const ConvPass& pass, const Tile& tile, int64_t channel) {
@@ -187,17 +187,21 @@ HWY_INLINE float* OutputOf(const ConvPass& pass, const Tile& tile, int64_t chann
 }
 
 // Writes a tile's sums[pixel][channel] to the NCHW output.
-HWY_INLINE void StoreTile(const ConvPass& pass, const Tile& tile, const float* sums, int64_t stride,
-                          int64_t first_channel, int64_t channels) {
-  const int64_t plane = pass.problem.out_pixels();
-  float* output = OutputOf(pass, tile, first_channel);
+HWY_NOINLINE void StoreTile(const ConvPass& pass, const Tile& tile, const float* sums, int64_t stride,
+                            const OutputChannels& channels) {
+  const ConvFusion fusion = pass.problem.fusion;
   // Whole rows go out one by one. A plane's size is often a power of two, and then rows that are
   // written in turns evict one another from the cache.
   alignas(kAlignment) float rows[kLanes][kTilePixels];
-  for (int64_t first = 0; first < channels; first += kLanes) {
-    const int64_t count = std::min(kLanes, channels - first);
+  for (int64_t first = 0; first < channels.count; first += kLanes) {
+    const int64_t count = std::min(kLanes, channels.count - first);
     Transpose(sums + first, stride, tile.pixels, count, rows[0], kTilePixels);
-    for (int64_t i = 0; i < count; ++i, output += plane) std::copy_n(rows[i], tile.pixels, output);
+    for (int64_t i = 0; i < count; ++i) {
+      if (fusion.relu) {
+        for (int64_t j = 0, end = tile.pixels; j < end; ++j) rows[i][j] = fusion.Activate(rows[i][j]);
+      }
+      std::copy_n(rows[i], tile.pixels, OutputOf(pass, tile, channels[first + i]));
+    }
   }
 }
 

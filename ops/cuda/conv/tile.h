@@ -67,12 +67,12 @@ struct ConvArguments {
     if (pixel.index < 0) return {};
     const ConvLayer& layer = problem.layer;
     const int64_t plane = problem.out_pixels();
-    const int64_t channel = (image * layer.offset_groups + offset_group) * layer.taps() + tap;
-    const T* offset_y = offset + 2 * channel * plane + pixel.index;
-    return Locate(frame(),
-                  pixel.origin_y + layer.y.Reach(tap / layer.x.kernel) + float(offset_y[0]),
-                  pixel.origin_x + layer.x.Reach(tap % layer.x.kernel) + float(offset_y[plane]),
-                  mask ? float(mask[channel * plane + pixel.index]) : 1.0f);
+    const int64_t number = int64_t{offset_group} * layer.taps() + tap;
+    const T* offset_y = offset + problem.OffsetPlane(image, number) * plane + pixel.index;
+    float scale = mask ? float(mask[problem.MaskPlane(image, number) * plane + pixel.index]) : 1.0f;
+    if (problem.fusion.mask_in_offset) scale = __fdividef(1.0f, 1.0f + expf(-scale));
+    return Locate(frame(), pixel.origin_y + layer.y.Reach(tap / layer.x.kernel) + float(offset_y[0]),
+                  pixel.origin_x + layer.x.Reach(tap % layer.x.kernel) + float(offset_y[plane]), scale);
   }
 
   __device__ const Chunk* FramedImage(int64_t image) const {
@@ -93,7 +93,7 @@ struct ConvArguments {
   }
 
   __device__ void Store(int64_t index, int64_t channel, float sum) const {
-    output[index] = T(bias ? sum + float(bias[channel]) : sum);
+    output[index] = T(problem.fusion.Activate(bias ? sum + float(bias[channel]) : sum));
   }
 };
 

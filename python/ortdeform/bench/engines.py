@@ -10,6 +10,7 @@ import onnx
 from ..graph.single_node import single_node_model
 from ..runtime import import_onnxruntime, session
 from .layers import Array, Layer
+from .poolings import Pooling
 from .timing import timing_options
 
 OURS = "ortdeform"
@@ -32,6 +33,24 @@ def convolution_engines(layer: Layer, threads: int) -> dict[str, Engine]:
     plain_inputs = {name: inputs[name] for name in ("X", "W")}
     plain = single_node_model("Conv", plain_inputs, layer.window(), domain="", constants={"W"})
     return {**engines, PLAIN: stock_engine(plain, inputs, threads)}
+
+
+def pooling_engines(pooling: Pooling, threads: int) -> dict[str, Engine]:
+    """Ours and its peer, if that is installed. Only ours has offsets to apply in RoI pooling."""
+    inputs = pooling.random_inputs()
+
+    def ours(given: Inputs) -> Engine:
+        model = single_node_model(pooling.op_type, given, pooling.attributes())
+        return session_engine(session(model, timing_options(threads)), given)
+
+    engines = {OURS: ours(inputs)}
+    if pooling.op_type == "DeformRoIPool":
+        peer = engines["ONNX Runtime's RoiAlign"] = _roi_align(pooling, inputs, threads)
+        expect_agreement({OURS: ours({**inputs, "offset": None}), "RoiAlign": peer})
+    elif find_spec("openvino"):
+        engines["OpenVINO"] = _openvino_pooling(pooling, inputs, threads)
+        expect_agreement(engines)
+    return engines
 
 
 def expect_agreement(engines: Mapping[str, Engine]) -> None:
@@ -84,3 +103,34 @@ def _openvino_convolution(layer: Layer, inputs: Inputs, threads: int) -> Engine:
 
     arrays = [inputs[name] for name in ("X", "offset", "mask")]
     return openvino_engine(build, [array for array in arrays if array is not None], threads)
+
+
+def _roi_align(pooling: Pooling, inputs: Inputs, threads: int) -> Engine:
+    rois = np.asarray(inputs["rois"])
+    split = {"X": inputs["X"], "boxes": rois[:, 1:].copy(), "images": rois[:, 0].astype(np.int64)}
+    attributes = {
+        **dict.fromkeys(["output_height", "output_width"], pooling.bins),
+        "spatial_scale": pooling.spatial_scale,
+        "sampling_ratio": pooling.samples,
+    }
+    return stock_engine(single_node_model("RoiAlign", split, attributes, domain=""), split, threads)
+
+
+def _openvino_pooling(pooling: Pooling, inputs: Inputs, threads: int) -> Engine:
+    from openvino import opset8
+
+    def build(x: Any, rois: Any, offset: Any) -> Any:
+        return opset8.deformable_psroi_pooling(
+            x,
+            rois,
+            pooling.channels,
+            pooling.spatial_scale,
+            group_size=pooling.bins,
+            spatial_bins_x=pooling.samples,
+            spatial_bins_y=pooling.samples,
+            trans_std=0.1,
+            part_size=pooling.bins,
+            offsets=offset,
+        )
+
+    return openvino_engine(build, [np.asarray(array) for array in inputs.values()], threads)

@@ -4,12 +4,13 @@ The two nodes have the same inputs, attributes and arithmetic, so only the domai
 holds for two spatial axes in float32 and float16, which is what the plugin has kernels for.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, ShapeInferencePass
 
 from .domain import DOMAIN, DOMAIN_VERSION
+from .editing import convolutions
 
 _STANDARD_DOMAIN = ""
 _FIRST_STANDARD_OPSET = 19
@@ -20,11 +21,11 @@ _VALUES_PER_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 2}
 def use_plugin_nodes(model: ir.Model) -> bool:
     """Convert each standard node that the plugin can run, and say whether there was one."""
     _inline_functions_holding(model, _STANDARD_DOMAIN)
-    nodes = _convolutions(model.graph.all_nodes(), _STANDARD_DOMAIN)
+    nodes = convolutions(model.graph.all_nodes(), _STANDARD_DOMAIN)
     if not nodes:
         return False
     # This finds each node's type and rank. It also leaves in the file the shapes that ONNX Runtime
-    # needs for its own fusions, and cannot infer through a custom node.
+    # cannot infer through a custom node.
     ShapeInferencePass(check_type=False, strict_mode=False)(model)
     convertible = [node for node in nodes if _has_kernel(node)]
     for node in convertible:
@@ -38,14 +39,36 @@ def use_standard_nodes(model: ir.Model) -> bool:
     if model.opset_imports.get(_STANDARD_DOMAIN, 0) < _FIRST_STANDARD_OPSET:
         return False
     _inline_functions_holding(model, DOMAIN)
-    nodes = _convolutions(model.graph.all_nodes(), DOMAIN)
+    nodes = convolutions(model.graph.all_nodes(), DOMAIN)
     for node in nodes:
         node.domain = _STANDARD_DOMAIN
+        _unfuse(node)
     return bool(nodes)
 
 
-def _convolutions(nodes: Iterable[ir.Node], domain: str) -> list[ir.Node]:
-    return [node for node in nodes if node.op_type == "DeformConv" and node.domain == domain]
+def _unfuse(conv: ir.Node) -> None:
+    graph, result = conv.graph, conv.outputs[0]
+    assert graph is not None
+
+    def before(op_type: str, inputs: Sequence[ir.Value | None], count: int = 1, **attributes: int) -> Sequence[ir.Value]:
+        outputs = [ir.val(f"{result.name}/{op_type}_{index}") for index in range(count)]
+        graph.insert_before(conv, ir.node(op_type, inputs, attributes, outputs=outputs))
+        return outputs
+
+    if _pop_flag(conv, "mask_in_offset"):
+        *halves, logits = before("Split", [conv.inputs[2]], 3, axis=1, num_outputs=3)
+        conv.resize_inputs(5)
+        conv.replace_input_with(2, *before("Concat", halves, axis=1))
+        conv.replace_input_with(4, *before("Sigmoid", [logits]))
+    if _pop_flag(conv, "relu"):
+        activated = ir.val(result.name, type=result.type, shape=result.shape)
+        result.name = f"{result.name}/before_relu"
+        result.replace_all_uses_with(activated, replace_graph_outputs=True)
+        graph.insert_after(conv, ir.node("Relu", [result], outputs=[activated]))
+
+
+def _pop_flag(node: ir.Node, name: str) -> bool:
+    return name in node.attributes and bool(node.attributes.pop(name).as_int())
 
 
 def _inline_functions_holding(model: ir.Model, domain: str) -> None:
@@ -54,7 +77,7 @@ def _inline_functions_holding(model: ir.Model, domain: str) -> None:
 
     def holds(function: ir.Function) -> bool:
         nodes = list(function.all_nodes())
-        return bool(_convolutions(nodes, domain)) or any(
+        return bool(convolutions(nodes, domain)) or any(
             node.op_identifier() in holders for node in nodes
         )
 

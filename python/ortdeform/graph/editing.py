@@ -1,0 +1,102 @@
+"""What the rewrites share: finding our nodes, reading constants, and absorbing a neighbour."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from .domain import DOMAIN
+
+# What exporters leave between a constant or a shape, and its use.
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "Identity": np.asarray,
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+}
+
+
+def convolutions(nodes: Iterable[ir.Node], domain: str = DOMAIN) -> list[ir.Node]:
+    return [node for node in nodes if node.op_type == "DeformConv" and node.domain == domain]
+
+
+def is_standard(node: ir.Node, *op_types: str) -> bool:
+    return node.domain == "" and node.op_type in op_types
+
+
+def input_at(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def only_reader(value: ir.Value) -> ir.Node | None:
+    """The one node that reads `value`, once and in the same graph, if nothing else does."""
+    uses, producer = list(value.uses()), value.producer()
+    if len(uses) != 1 or value.is_graph_output() or producer is None:
+        return None
+    return uses[0].node if uses[0].node.graph is producer.graph else None
+
+
+def absorb(node: ir.Node, reader: ir.Node) -> None:
+    """Give `node` the place and the output's name of its only reader, whose work it now does."""
+    output, replaced = node.outputs[0], reader.outputs[0]
+    assert reader.graph is not None
+    output.name, output.type, output.shape = replaced.name, replaced.type, replaced.shape
+    replaced.replace_all_uses_with(output, replace_graph_outputs=True)
+    reader.graph.remove(reader, safe=True)
+
+
+def channel_count(value: ir.Value | None) -> int | None:
+    if value is None:
+        return None
+    if value.shape is not None and len(value.shape) == 4 and isinstance(value.shape[1], int):
+        return value.shape[1]
+    producer = value.producer()
+    weights = constant_of(producer.inputs[1]) if producer and is_standard(producer, "Conv") else None
+    return len(weights) if weights is not None and weights.ndim == 4 else None
+
+
+def constant_of(value: ir.Value | None, depth: int = 6) -> NDArray[Any] | None:
+    """The value's contents, if they are the same in every run and `depth` nodes make them."""
+    if value is None or value.is_graph_input():  # Even with an initializer, a caller can set it.
+        return None
+    if (tensor := ir.convenience.get_const_tensor(value)) is not None:
+        is_out_of_reach = isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir
+        return None if is_out_of_reach else tensor.numpy()
+    node = value.producer()
+    if node is None or depth == 0 or not is_standard(node, "Gather", "Div", *_ARITHMETIC):
+        return None
+    if node.op_type == "Gather":
+        return _gathered_channel_count(node)
+    operands = [constant_of(operand, depth - 1) for operand in node.inputs]
+    if any(operand is None for operand in operands):
+        return None
+    if node.op_type == "Div":
+        return _quotient(*operands)
+    return np.asarray(_ARITHMETIC[node.op_type](*operands))
+
+
+def per_channel_constant(value: ir.Value | None, channels: int) -> NDArray[np.float64] | None:
+    """One number for each channel, if that is how the constant broadcasts against NCHW."""
+    constant = constant_of(value)
+    if constant is None:
+        return None
+    if (1,) * (4 - constant.ndim) + constant.shape not in [(1, 1, 1, 1), (1, channels, 1, 1)]:
+        return None
+    return np.broadcast_to(constant.astype(np.float64).flatten(), channels)
+
+
+def _gathered_channel_count(gather: ir.Node) -> NDArray[np.int64] | None:
+    shape = gather.inputs[0].producer() if gather.inputs[0] else None
+    if shape is None or not is_standard(shape, "Shape") or shape.attributes:
+        return None
+    index, channels = constant_of(gather.inputs[1]), channel_count(shape.inputs[0])
+    if index is None or channels is None or (index != 1).any():
+        return None
+    return np.full_like(index, channels)
+
+
+def _quotient(dividend: Any, divisor: Any) -> NDArray[Any] | None:
+    are_sizes = dividend.dtype == np.int64 and (dividend >= 0).all() and (divisor > 0).all()
+    return np.asarray(dividend // divisor) if are_sizes else None

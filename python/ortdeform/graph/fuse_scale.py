@@ -1,0 +1,70 @@
+"""s * DeformConv(X, W, offset, B) + t = DeformConv(X, s * W, offset, s * B + t)
+
+Here s and t are constants with one value for each output channel. Batch normalisation is such a
+pair, and a frozen one exports as a Mul and an Add.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from .editing import absorb, constant_of, input_at, is_standard, only_reader, per_channel_constant
+
+_WEIGHTS, _BIAS = 1, 3
+Affine = tuple[NDArray[Any], NDArray[Any]]
+
+
+def fuse_scale(conv: ir.Node) -> bool:
+    reader = only_reader(conv.outputs[0])
+    if reader is None or conv.attributes.get_int("relu", 0):
+        return False
+    weights = constant_of(input_at(conv, _WEIGHTS))
+    if weights is None or weights.ndim != 4:
+        return False
+    given_bias = input_at(conv, _BIAS)
+    bias = constant_of(given_bias) if given_bias else np.zeros(len(weights), weights.dtype)
+    affine = _as_affine(reader, conv.outputs[0], len(weights))
+    if bias is None or bias.shape != weights.shape[:1] or affine is None:
+        return False
+
+    scale, shift = affine
+    with np.errstate(all="ignore"):
+        folded = {_BIAS: (scale * bias + shift).astype(bias.dtype)}
+        if (scale != 1).any():
+            scaled = scale.astype(np.float32).reshape(-1, 1, 1, 1) * weights
+            folded[_WEIGHTS] = scaled.astype(weights.dtype, copy=False)
+    if not all(np.isfinite(array).all() for array in folded.values()):  # float16 can overflow.
+        return False
+
+    absorb(conv, reader)
+    conv.resize_inputs(max(len(conv.inputs), _BIAS + 1))
+    assert conv.graph is not None
+    for index, array in folded.items():
+        # New tensors, because another node may share the old ones.
+        value = ir.val(f"{conv.outputs[0].name}/folded_{index}", const_value=ir.tensor(array))
+        conv.graph.register_initializer(value)
+        conv.replace_input_with(index, value)
+    return True
+
+
+def _as_affine(node: ir.Node, operand: ir.Value, channels: int) -> Affine | None:
+    if is_standard(node, "BatchNormalization") and node.inputs[0] is operand:
+        return _batch_normalisation(node, channels)
+    if not is_standard(node, "Mul", "Add"):
+        return None
+    values = per_channel_constant(node.inputs[1 if node.inputs[0] is operand else 0], channels)
+    if values is None:
+        return None
+    return (values, np.zeros(channels)) if node.op_type == "Mul" else (np.ones(channels), values)
+
+
+def _batch_normalisation(node: ir.Node, channels: int) -> Affine | None:
+    constants = [constant_of(value) for value in node.inputs[1:]]
+    rows = [c.astype(np.float64) for c in constants if c is not None and c.shape == (channels,)]
+    if len(rows) != 4 or len(node.outputs) != 1 or node.attributes.get_int("training_mode", 0):
+        return None
+    gain, shift, mean, variance = rows
+    scale = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
+    return scale, shift - scale * mean
