@@ -14,7 +14,9 @@ test: .venv/installed
 	$(BIN)/pytest
 
 bench: .venv/installed
-	$(BIN)/python benchmarks/convolution.py
+	$(BIN)/python benchmarks/operators.py --chart build/performance.png
+	$(BIN)/python benchmarks/network.py
+	$(BIN)/python benchmarks/scaling.py
 
 # For a machine with no network: see docs/cuda.md.
 headers:

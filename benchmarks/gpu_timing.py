@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import statistics
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from ortdeform import _kernels
 from ortdeform.bench.engines import OURS, PLAIN
 from ortdeform.bench.layers import Layer, read_layers
 from ortdeform.bench.poolings import POOLINGS, Pooling
-from ortdeform.bench.report import print_table
+from ortdeform.bench.report import print_comparison
 from ortdeform.bench.timing import best_times
 from ortdeform.graph.single_node import single_node_model
 from ortdeform.runtime import import_onnxruntime
@@ -143,10 +143,8 @@ def main(
     print("A rehearsal on the CPU" if rehearse else torch.cuda.get_device_name())
     torch.backends.cudnn.benchmark = True
 
-    def timed(rows: Iterable[tuple[str, Engines]]) -> Iterator[tuple[str, dict[str, float]]]:
-        return (
-            (name, {k: gpu.seconds(run) for k, run in engines.items()}) for name, engines in rows
-        )
+    def timed(rows: Iterable[tuple[str, Engines]]) -> dict[str, dict[str, float]]:
+        return {name: {k: gpu.seconds(run) for k, run in engines.items()} for name, engines in rows}
 
     for batch in (1, 8):
         batched = [dataclasses.replace(layer, batch=batch) for layer in layers]
@@ -155,16 +153,16 @@ def main(
             torch.backends.cuda.matmul.allow_tf32 = precision == "TF32"
             torch.backends.cudnn.allow_tf32 = precision == "TF32"
             rows = ((c[0].name, convolution_engines(gpu, *c, precision)) for c in cases)
-            print_table(f"Convolution, batch {batch}, {precision}", timed(rows))
+            print_comparison(f"Convolution, batch {batch}, {precision}", timed(rows))
             if gpu.has_sessions():
                 times = (
                     (c[0].name, best_times(session_engines(gpu, *c, precision), 3, 0.01))
                     for c in cases
                 )
-                print_table(f"Sessions, batch {batch}, {precision}", times)
+                print_comparison(f"Sessions, batch {batch}, {precision}", dict(times))
     for precision in ("float32", "float16"):
         rows = ((pooling.name, pooling_engines(gpu, pooling, precision)) for pooling in poolings)
-        print_table(f"Pooling, {precision}", timed(rows))
+        print_comparison(f"Pooling, {precision}", timed(rows))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import onnx
 import torch
 import torchvision
 import typer
@@ -14,7 +13,8 @@ import ortdeform
 import ortdeform_torch
 from ortdeform.bench.engines import session_engine
 from ortdeform.bench.layers import OFFSET_DEVIATION
-from ortdeform.bench.timing import best_times, processor_name, timing_options
+from ortdeform.bench.report import milliseconds, print_markdown
+from ortdeform.bench.timing import best_times, describe_machine, timing_options
 from ortdeform.graph import use_standard_nodes
 from ortdeform.runtime import import_onnxruntime, rewritten_for_opening
 
@@ -31,7 +31,9 @@ def resnet50(deformable: bool) -> nn.Module:
             channels, channels, 3, stride, padding=1, bias=False, modulated=True
         )
         # Its input follows a normalisation and a ReLU, and so has a mean square of one half.
-        nn.init.normal_(block.conv2.conv_offset.weight, std=OFFSET_DEVIATION / (4.5 * channels) ** 0.5)
+        nn.init.normal_(
+            block.conv2.conv_offset.weight, std=OFFSET_DEVIATION / (4.5 * channels) ** 0.5
+        )
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = 1.0
@@ -45,9 +47,8 @@ def resnet50(deformable: bool) -> nn.Module:
 
 
 def report(title: str, times: dict[str, float], baseline: str) -> None:
-    print(f"\n## {title}\n\n| | Milliseconds | Ratio |\n|---|---|---|")
-    for name, time in times.items():
-        print(f"| {name} | {1000 * time:.0f} | {time / times[baseline]:.2f} |")
+    rows = ([name, milliseconds(t), f"{t / times[baseline]:.2f}"] for name, t in times.items())
+    print_markdown(title, ["", "Milliseconds", "Ratio"], rows)
 
 
 def main(threads: int = 2, dynamo: bool = True, rounds: int = 9) -> None:
@@ -59,17 +60,19 @@ def main(threads: int = 2, dynamo: bool = True, rounds: int = 9) -> None:
             ortdeform_torch.export(model, example, path, dynamic_shapes=FREE_SIZES, dynamo=dynamo)
         unfused = rewritten_for_opening(ours, use_standard_nodes)
         assert isinstance(unfused, bytes)
-        onnx.save(onnx.load_from_string(unfused), standard)
+        standard.write_bytes(unfused)
 
         openers = {
             "Plain ResNet-50": lambda: stock(plain, timing_options(threads)),
             "DCNv2, stock ONNX Runtime": lambda: stock(standard, timing_options(threads)),
             "DCNv2, ortdeform": lambda: ortdeform.session(ours, timing_options(threads)),
-            "DCNv2, ortdeform, from standard nodes": lambda: ortdeform.session(standard, timing_options(threads)),
+            "DCNv2, ortdeform, from standard nodes": lambda: ortdeform.session(
+                standard, timing_options(threads)
+            ),
         }
         feed = {"input": np.random.default_rng(0).random(IMAGE_SHAPE, np.float32)}
         engines = {name: session_engine(open_it(), feed) for name, open_it in openers.items()}
-        print(f"{processor_name()}, {ortdeform.info().instruction_set}, {threads} threads")
+        print(describe_machine(threads))
         report("Running at 608 x 800", best_times(engines, rounds), "Plain ResNet-50")
         del engines, openers["Plain ResNet-50"]
         report("Opening a session", best_times(openers, rounds), "DCNv2, stock ONNX Runtime")

@@ -54,11 +54,15 @@ def assert_close(actual, expected, tolerance=1e-4):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, strict=True)
 
 
-def _eager_conv(x, weight, offset, bias, mask, *, strides, pads, dilations, **_groups):
+def _eager_conv(x, weight, offset, bias, mask, *, strides, pads, dilations, **others):
+    if others.get("mask_in_offset"):
+        offset, logits = offset.split(offset.shape[1] // 3 * 2, dim=1)
+        mask = logits.sigmoid()
     # Zeros around the map are the same as padding, and they may be asymmetric.
     top, left, bottom, right = pads
     x = F.pad(x, (left, right, top, bottom))
-    return torchvision.ops.deform_conv2d(x, offset, weight, bias, strides, 0, dilations, mask)
+    output = torchvision.ops.deform_conv2d(x, offset, weight, bias, strides, 0, dilations, mask)
+    return output.relu() if others.get("relu") else output
 
 
 def _eager_roi_pool(x, rois, offset, *, pooled_height, pooled_width, **settings):
@@ -106,7 +110,7 @@ def conv_case(seed, **fixed):
         (1, draw.int(1, 150), draw.int(1, 150)),
         (1, 8 * draw.int(1, 12), 16 * draw.int(1, 9)),
         (draw.int(2, 6), draw.int(1, 24), draw.int(1, 40)),
-        (draw.int(2, 140 // narrow), narrow, narrow),
+        (draw.int(2, 140 // narrow), narrow, narrow * draw.one_of(1, 1, 2, 3)),
     )
     settings = {
         "batch": draw.int(1, 3),
@@ -158,6 +162,15 @@ def _conv_case(
     }
     attributes = {**window, "group": group, "offset_group": offset_group}
     return Case("DeformConv", inputs, attributes, constants)
+
+
+def fused(case):
+    """A convolution's case as `optimize` would leave it, with the mask as its logits."""
+    case = case.with_attributes(relu=1)
+    if case.inputs["mask"] is None:
+        return case
+    offset = np.concatenate([case.inputs["offset"], 3 * case.inputs["mask"]], axis=1)
+    return case.with_inputs(offset=offset, mask=None).with_attributes(mask_in_offset=1)
 
 
 def roi_pool_case(seed):

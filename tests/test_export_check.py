@@ -1,5 +1,8 @@
 """The check that `export` makes must catch wrong files, and pass right ones."""
 
+import importlib
+
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,6 +13,7 @@ from networks import AllOperators, Function, TorchvisionConv
 from ortdeform_torch import ExportError, ParityError, deform_roi_pool, export
 from ortdeform_torch.exporting.compare import Tolerance, compare_detections, compare_tensors
 
+FUSE_SCALE = importlib.import_module("ortdeform.graph.fuse_scale")
 TOLERANCE = Tolerance(rtol=1e-4, atol=1e-5)
 
 
@@ -185,3 +189,14 @@ def test_detections_that_match(actual, expected):
 def test_detections_that_do_not(actual, expected, message):
     with pytest.raises(ParityError, match=message):
         compare(actual, expected)
+
+
+def test_a_wrong_fusion_is_found_though_the_output_hides_it(refused, monkeypatch):
+    def wrong_batch_normalisation(node, channels):
+        return np.full(channels, 2.0), np.zeros(channels)
+
+    monkeypatch.setattr(FUSE_SCALE, "_batch_normalisation", wrong_batch_normalisation)
+    model = nn.Sequential(
+        TorchvisionConv(2), nn.BatchNorm2d(2), Function(lambda x: x.clamp(min=99))
+    )
+    refused(ParityError, "the fused DeformConv node .* differs by", model, torch.randn(1, 2, 5, 5))

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import ortdeform_torch
-from cases import POOLINGS, Case, assert_close, simple_conv, simple_pooling
+from cases import POOLINGS, Case, assert_close, fused, simple_conv, simple_pooling
 
 NOT_A_PLACE = [np.nan, np.inf, -np.inf, 1e30, -3e9]
 CONVOLUTIONS = {
@@ -54,6 +54,13 @@ def test_a_nan_pixel_stays_local(run, conv):
     expected = case.eager()
     assert 0 < np.isnan(expected).mean() < 0.2
     assert_close(run(case), expected)
+
+
+@pytest.mark.parametrize("logit", [np.nan, np.inf, -np.inf, 1e30, -1e30, 88.0, -88.0, -30.0])
+def test_a_fused_sigmoid_and_relu_treat_odd_values_as_the_plain_nodes_do(run, conv, logit):
+    case = fused(conv.with_inputs(offset=np.zeros_like(conv.inputs["offset"])))
+    case = case.with_inputs(offset=changed(case.inputs["offset"], np.s_[1, 22, 3, 4], logit))
+    assert_close(run(case), case.eager())
 
 
 def test_the_border_fades_to_zero(run):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ortdeform
-from cases import RANDOM_CASES, assert_close, conv_case, simple_case, simple_conv
+from cases import RANDOM_CASES, assert_close, conv_case, fused, simple_case, simple_conv
 from ortdeform import _kernels
 
 
@@ -22,6 +22,12 @@ def case_and_eager(op_type, seed):
 def test_random_nodes_match_eager(run, op_type, seed):
     case, expected = case_and_eager(op_type, seed)
     assert_close(run(case), expected)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_fused_nodes_match_eager(run, seed):
+    case = fused(conv_case(seed))
+    assert_close(run(case), case.eager())
 
 
 @pytest.mark.parametrize(
@@ -59,7 +65,7 @@ def test_results_do_not_depend_on_the_thread_count(isa, op_type):
         kernel, inputs = getattr(_kernels, op_type)(case.attributes), list(case.inputs.values())
         serial = kernel(inputs, threads=1)
         assert_close(serial, expected)
-        for threads in (2, 7, 64):
+        for threads in (2, 3, 7, 16, 64):
             np.testing.assert_array_equal(kernel(inputs, threads=threads), serial)
 
 

@@ -61,6 +61,8 @@ def test_shapes(op_type, name, shape, message):
         (CONV, {"group": 2}, "group is 2, expected a divisor of W's 5 output channels"),
         (CONV, {"group": "two"}, "group is of another type, expected an int"),
         (CONV, {"offset_group": 4}, "offset_group is 4, expected a divisor of the 6 input"),
+        (CONV, {"relu": 2}, "relu is 2, expected 0 to 1"),
+        (CONV, {"mask_in_offset": 1}, "mask is given, expected none with mask_in_offset"),
         (ROI, {"pooled_height": None}, "the attribute pooled_height is missing"),
         (ROI, {"pooled_width": 0}, "pooled_width is 0, expected 1 to 1024"),
         (ROI, {"sampling_ratio": 10**6}, "sampling_ratio is 1000000, expected -1 to 256"),

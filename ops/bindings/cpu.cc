@@ -9,7 +9,7 @@ namespace {
 
 constexpr const char* kProtocol = "__array_interface__";
 
-class ThreadContext final : public cpu::SerialContext {
+class ThreadContext final : public cpu::Context {
  public:
   explicit ThreadContext(int64_t threads) : threads_(ExpectWithin("threads", threads, 1, 1024)) {}
 
@@ -19,9 +19,12 @@ class ThreadContext final : public cpu::SerialContext {
     if (count > 0) body(0);
   }
   int64_t ExpectedThreads() const override { return threads_; }
+  void* Allocate(size_t bytes) override { return heap_.Allocate(bytes); }
+  void Free(void* memory) override { heap_.Free(memory); }
 
  private:
   int64_t threads_;
+  cpu::Heap heap_;
 };
 
 template <class Operator>

@@ -52,7 +52,8 @@ struct RoiPoolProblem {
     return {low, bin_size, gamma * size, samples, bin_size / samples};
   }
 
-  ORTDEFORM_HOST_DEVICE AxisSamples Samples(const BoxAxis& axis, int32_t bin, float shift, int32_t length) const {
+  ORTDEFORM_HOST_DEVICE AxisSamples Samples(const BoxAxis& axis, int32_t bin, float shift,
+                                            int32_t length) const {
     const float start = axis.BinStart(bin, shift), step = axis.step, total = axis.samples;
     if (!(total >= 1.0f)) return {};
     const int32_t most = MaxSamples(length);

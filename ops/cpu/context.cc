@@ -10,15 +10,9 @@
 
 namespace ortdeform::cpu {
 
-void SerialContext::RunOnThreads(size_t count, const ThreadBody& body) {
-  for (size_t i = 0; i < count; ++i) body(i);
-}
+void* Heap::Allocate(size_t bytes) { return ::operator new(bytes, std::align_val_t{kAlignment}); }
 
-void* SerialContext::Allocate(size_t bytes) {
-  return ::operator new(bytes, std::align_val_t{kAlignment});
-}
-
-void SerialContext::Free(void* memory) { ::operator delete(memory, std::align_val_t{kAlignment}); }
+void Heap::Free(void* memory) { ::operator delete(memory, std::align_val_t{kAlignment}); }
 
 namespace {
 

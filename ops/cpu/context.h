@@ -18,11 +18,9 @@ class Context : public Allocator {
   virtual int64_t ExpectedThreads() const = 0;
 };
 
-// The calling thread and the heap, for work outside a run, such as packing constant weights.
-class SerialContext : public Context {
+// For what outlives a run, such as packed weights.
+class Heap : public Allocator {
  public:
-  void RunOnThreads(size_t count, const ThreadBody& body) override;
-  int64_t ExpectedThreads() const override { return 1; }
   void* Allocate(size_t bytes) override;
   void Free(void* memory) override;
 };

@@ -19,8 +19,9 @@ template <class Method>
 void ConvolveBy(Context& context, const ConvProblem& problem, const PackedWeights& weights,
                 const ConvTensors& tensors) {
   const FeatureMap& map = problem.map;
-  const int64_t images_per_pass =
-      std::clamp<int64_t>(context.ExpectedThreads() * kFramedFloatsPerThread / FramedInput::FloatsPerImage(map), 1, map.batch);
+  const int64_t images_per_pass = std::clamp<int64_t>(
+      context.ExpectedThreads() * kFramedFloatsPerThread / FramedInput::FloatsPerImage(map), 1,
+      map.batch);
   FramedInput framed(context, map, images_per_pass);
   for (int64_t first = 0; first < map.batch; first += images_per_pass) {
     const int64_t images = std::min(images_per_pass, map.batch - first);
@@ -29,9 +30,10 @@ void ConvolveBy(Context& context, const ConvProblem& problem, const PackedWeight
   }
 }
 
-PackedWeights Pack(Context& context, const ConvLayer& layer, const float* weights) {
-  return DirectConv::Suits(layer) ? DirectConv::Pack(context, layer, weights)
-                                  : GemmConv::Pack(context, layer, weights);
+PackedWeights Pack(Context& context, Allocator& memory, const ConvLayer& layer,
+                   const float* weights) {
+  return DirectConv::Suits(layer) ? DirectConv::Pack(memory, layer, weights)
+                                  : GemmConv::Pack(context, memory, layer, weights);
 }
 
 void Convolve(Context& context, const ConvProblem& problem, const PackedWeights& weights,
@@ -46,12 +48,10 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ortdeform::cpu {
 
-ConvKernel::ConvKernel(Isa isa, const DeformConv& node, const Inputs& constants) : isa_(isa) {
-  if (const std::optional<Tensor>& weights = constants[Node::kWeights]) {
-    const ConvLayer layer = node.Layer(weights->shape);
-    FloatInputs floats(heap_, isa, constants);
-    constant_weights_ = ORTDEFORM_FOR_ISA(isa, Pack)(heap_, layer, floats[Node::kWeights]);
-  }
+ConvKernel::ConvKernel(Isa isa, const DeformConv& node, const Inputs& constants)
+    : isa_(isa), has_constant_weights_(constants[Node::kWeights].has_value()) {
+  if (has_constant_weights_)
+    node.Layer(constants[Node::kWeights]->shape);  // Refuses bad ones early.
 }
 
 void ConvKernel::Run(Context& context, const ConvProblem& problem, FloatInputs& inputs,
@@ -59,9 +59,12 @@ void ConvKernel::Run(Context& context, const ConvProblem& problem, FloatInputs& 
   const ConvTensors tensors{inputs[Node::kX], inputs[Node::kOffset], inputs[Node::kBias],
                             inputs[Node::MaskInput(problem)], output};
   const auto convolve = ORTDEFORM_FOR_ISA(isa_, Convolve);
-  if (constant_weights_) return convolve(context, problem, *constant_weights_, tensors);
-  const auto pack = ORTDEFORM_FOR_ISA(isa_, Pack);
-  convolve(context, problem, pack(context, problem.layer, inputs[Node::kWeights]), tensors);
+  const auto pack_into = [&](Allocator& memory) {
+    return ORTDEFORM_FOR_ISA(isa_, Pack)(context, memory, problem.layer, inputs[Node::kWeights]);
+  };
+  if (!has_constant_weights_) return convolve(context, problem, pack_into(context), tensors);
+  std::call_once(packed_once_, [&] { constant_weights_ = pack_into(heap_); });
+  convolve(context, problem, constant_weights_, tensors);
 }
 
 }  // namespace ortdeform::cpu

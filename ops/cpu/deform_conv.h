@@ -1,6 +1,7 @@
 // DeformConv on the CPU.
 #pragma once
 
+#include <mutex>
 #include <vector>
 
 #include "core/deform_conv.h"
@@ -28,16 +29,17 @@ class ConvKernel {
  public:
   using Node = DeformConv;
 
-  // Packs the weights now if they are constant, and otherwise in each run.
   ConvKernel(Isa isa, const DeformConv& node, const Inputs& constants);
-  ConvKernel(const ConvKernel&) = delete;
 
+  // Constant weights are packed once, by the first run: only a run has threads to do it with.
   void Run(Context& context, const ConvProblem& problem, FloatInputs& inputs, float* output) const;
 
  private:
   Isa isa_;
-  SerialContext heap_;
-  std::optional<PackedWeights> constant_weights_;
+  bool has_constant_weights_;
+  mutable Heap heap_;
+  mutable std::once_flag packed_once_;
+  mutable PackedWeights constant_weights_;
 };
 
 }  // namespace ortdeform::cpu

@@ -55,7 +55,8 @@ class MergedAxis {
 template <class Problem>
 double PixelsRead(const Problem& problem, const float* rois) {
   const auto lines = [](const BoxAxis& axis, float length) {
-    return std::fmax(std::fmin(std::fmin(2 * axis.samples, std::abs(axis.bin_size) + 2), length), 0);
+    return std::fmax(std::fmin(std::fmin(2 * axis.samples, std::abs(axis.bin_size) + 2), length),
+                     0);
   };
   double pixels = 0;
   for (int64_t index = 0; index < problem.rois; ++index) {
@@ -144,19 +145,22 @@ class RoiWorker {
     const int64_t k = task / problem.rois / parts_, all_channels = problem.class_channels();
     const int64_t first_channel = all_channels * part / parts_;
     channels_ = all_channels * (part + 1) / parts_ - first_channel;
-    float* const output = tensors_.output + ((index * problem.classes() + k) * all_channels + first_channel) * bins_;
+    float* const output =
+        tensors_.output + ((index * problem.classes() + k) * all_channels + first_channel) * bins_;
     const Roi roi = Roi::At(tensors_.rois, index);
     if (roi.IsPadding()) return void(std::fill_n(output, channels_ * bins_, 0.0f));
 
     const Box box = problem.BoxOf(roi);
     const int64_t run = roi.image() * problem.classes() + k;
-    const float* offsets = tensors_.offset ? tensors_.offset + index * problem.offsets_per_roi() : nullptr;
+    const float* offsets =
+        tensors_.offset ? tensors_.offset + index * problem.offsets_per_roi() : nullptr;
     if (problem.classes() > 1 && parts_ == 1) PrefetchForNext(index, k, run, output);
     float* means = means_.get();
     for (int32_t p = 0; p < problem.bins_y; ++p) {
       for (int32_t q = 0; q < problem.bins_x; ++q, means += padded_channels_) {
         const BinSamples bin = problem.Bin(box, offsets, k, p, q);
-        const float* plane = planes_.At(run, problem.Position(p, q)) + first_channel * planes_.channel_stride();
+        const float* plane =
+            planes_.At(run, problem.Position(p, q)) + first_channel * planes_.channel_stride();
         all_channels == 1 ? PoolOneChannel(bin, plane, means) : PoolBin(bin, plane, means);
       }
     }
@@ -164,9 +168,10 @@ class RoiWorker {
   }
 
  private:
-  // Going class by class leaves the hardware nothing to predict. So each task fetches the next RoI's
-  // offsets and output, and its share of the next class's planes.
-  HWY_INLINE void PrefetchForNext(int64_t index, int64_t k, int64_t run, const float* output) const {
+  // Going class by class leaves the hardware nothing to predict. So each task fetches the next
+  // RoI's offsets and output, and its share of the next class's planes.
+  HWY_INLINE void PrefetchForNext(int64_t index, int64_t k, int64_t run,
+                                  const float* output) const {
     const int64_t classes = problem_.classes(), class_floats = channels_ * bins_;
     if (index + 1 < problem_.rois) {
       const int64_t class_offsets = problem_.offsets_per_roi() / classes;
@@ -179,23 +184,26 @@ class RoiWorker {
     }
   }
 
-  // With nothing to share the merged weights, their unpredictable branches cost more than they save.
+  // With nothing to share the merged weights, their unpredictable branches cost more than they
+  // save.
   HWY_INLINE void PoolOneChannel(const BinSamples& bin, const float* plane, float* mean) {
     const FeatureMap map = problem_.map;
     Neighbours* const first = column_samples_.get();
     Neighbours* end = first;
-    const int32_t columns = bin.x.ForEachInside<Problem::kBorder>(map.width, [&](Neighbours x) HWY_ATTR { *end++ = x; });
+    const int32_t columns =
+        bin.x.ForEachInside<Problem::kBorder>(map.width, [&](Neighbours x) HWY_ATTR { *end++ = x; });
     float sum = 0.0f;
-    const int32_t rows = bin.y.ForEachInside<Problem::kBorder>(map.height, [&](Neighbours y) HWY_ATTR {
-      const float *top = plane + y.low * map.width, *bottom = plane + y.high * map.width;
-      float top_sum = 0.0f, bottom_sum = 0.0f;
-      for (const Neighbours* x = first; x != end; ++x) {
-        const float left = 1.0f - x->fraction, right = x->fraction;
-        top_sum += left * top[x->low] + right * top[x->high];
-        bottom_sum += left * bottom[x->low] + right * bottom[x->high];
-      }
-      sum += (1.0f - y.fraction) * top_sum + y.fraction * bottom_sum;
-    });
+    const int32_t rows =
+        bin.y.ForEachInside<Problem::kBorder>(map.height, [&](Neighbours y) HWY_ATTR {
+          const float *top = plane + y.low * map.width, *bottom = plane + y.high * map.width;
+          float top_sum = 0.0f, bottom_sum = 0.0f;
+          for (const Neighbours* x = first; x != end; ++x) {
+            const float left = 1.0f - x->fraction, right = x->fraction;
+            top_sum += left * top[x->low] + right * top[x->high];
+            bottom_sum += left * bottom[x->low] + right * bottom[x->high];
+          }
+          sum += (1.0f - y.fraction) * top_sum + y.fraction * bottom_sum;
+        });
     *mean = sum * ScaleOf<Problem>(bin, rows, columns);
   }
 
@@ -254,7 +262,8 @@ template <class Problem>
 void PoolRois(Context& context, const Problem& problem, const PoolingTensors& tensors) {
   const Planes planes(context, problem, tensors);
   const int64_t whole_tasks = problem.classes() * problem.rois;
-  const int64_t parts = std::min(CeilDiv(context.ExpectedThreads(), whole_tasks), CeilDiv(problem.class_channels(), kLanes));
+  const int64_t parts = std::min(CeilDiv(context.ExpectedThreads(), whole_tasks),
+                                 CeilDiv(problem.class_channels(), kLanes));
   RunWorkers<RoiWorker<Problem>>(context, whole_tasks * parts, problem, tensors, planes, parts);
 }
 

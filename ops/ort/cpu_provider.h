@@ -25,8 +25,8 @@ class CpuProvider final : public WithAllocator<cpu::Context> {
             *Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault))),
         context_(context) {}
 
-  // The arena puts different threads' scratch side by side. Without a gap, one core's prefetcher runs
-  // on into lines that the other is writing, which costs a tenth where they share no cache.
+  // The arena puts different threads' scratch side by side. Without a gap, one core's prefetcher
+  // runs on into lines that the other is writing, which costs a tenth where they share no cache.
   void* Allocate(size_t bytes) override {
     constexpr size_t kGapBytes = 32 << 10;
     return WithAllocator::Allocate(bytes + kGapBytes);

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +10,9 @@ from typing import Annotated
 import typer
 
 from . import about
+from .bench.command import run_bench
+
+_DEFAULT_THREADS = min(os.cpu_count() or 1, 8)
 
 app = typer.Typer(
     help="Deformable convolution and deformable RoI pooling for ONNX Runtime.",
@@ -22,8 +26,12 @@ app = typer.Typer(
 def _errors_as_one_line() -> Iterator[None]:
     try:
         yield
-    except (ImportError, OSError, ValueError) as error:
-        typer.echo(f"Error: {error}", err=True)
+    except Exception as error:
+        # ONNX Runtime's own exceptions have no common base.
+        is_runtimes = type(error).__module__.startswith("onnxruntime")
+        if not (is_runtimes or isinstance(error, ImportError | MemoryError | OSError | ValueError)):
+            raise
+        typer.echo(f"Error: {' '.join(str(error).split())}", err=True)
         raise typer.Exit(1) from error
 
 
@@ -48,3 +56,23 @@ def demo(
         from ortdeform_torch.demo.run import run_demo
 
         run_demo(out)
+
+
+@app.command()
+def bench(
+    model: Annotated[
+        Path | None, typer.Argument(help="An ONNX file. Without one, standard layers are timed.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", help="NAME=1x3x608x800 for random values, or NAME=FILE.npy."),
+    ] = None,
+    threads: Annotated[int, typer.Option(min=1, max=1024)] = _DEFAULT_THREADS,
+    rounds: Annotated[int, typer.Option(min=1, help="The best of this many counts.")] = 5,
+    json: Annotated[
+        Path | None, typer.Option(help="Also write the times here, in seconds.")
+    ] = None,
+) -> None:
+    """Time a model with and without the plugin, or the standard layers beside their peers."""
+    with _errors_as_one_line():
+        run_bench(model, inputs or (), threads, rounds, json)

@@ -1,5 +1,6 @@
 """Reading a model from wherever the user has it."""
 
+import mmap
 import os
 from pathlib import Path
 
@@ -15,13 +16,24 @@ def read_model(source: ModelSource) -> onnx.ModelProto:
         return source
     name = "The given data" if isinstance(source, bytes) else os.fspath(source)
     try:
-        model = onnx.load_from_string(
-            source if isinstance(source, bytes) else Path(name).read_bytes()
-        )
+        model = onnx.load_from_string(source) if isinstance(source, bytes) else _parse(Path(name))
     except DecodeError as error:
         raise ValueError(f"{name} is not an ONNX model, or is cut short") from error
     if not model.HasField("graph"):
         raise ValueError(f"{name} is not an ONNX model: it has no graph")
+    return model
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    """Mapping the file spares a copy, which would take as long as opening the session does."""
+    model = onnx.ModelProto()
+    if path.stat().st_size > 0:
+        with (
+            path.open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
+            memoryview(mapped) as content,
+        ):
+            model.ParseFromString(content)
     return model
 
 

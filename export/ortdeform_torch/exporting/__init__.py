@@ -86,7 +86,9 @@ def export(
     examples = examples_to_check(signature, axes, check_args) if check else []
     tolerance = Tolerance.for_types(signature.types(), rtol, atol)
 
-    write = functools.partial(write_model, opset=opset_version, ir_version=ir_version, external_data=external_data)
+    write = functools.partial(
+        write_model, opset=opset_version, ir_version=ir_version, external_data=external_data
+    )
     tracers = {"dynamo": trace_with_dynamo, "torchscript": trace_with_torchscript}
     if dynamo is not None:
         del tracers["torchscript" if dynamo else "dynamo"]

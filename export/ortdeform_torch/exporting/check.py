@@ -19,7 +19,11 @@ from .signature import KeyPath, Signature, key_of
 
 
 def check_file(
-    path: Path, unfused: Path, signature: Signature, examples: Sequence[Example], tolerance: Tolerance
+    path: Path,
+    unfused: Path,
+    signature: Signature,
+    examples: Sequence[Example],
+    tolerance: Tolerance,
 ) -> dict[str, float]:
     """Return the largest difference for each output and deformable node, or raise.
 
@@ -29,9 +33,13 @@ def check_file(
     session = _open(path)
     nodes = deformable_nodes(unfused)
     results = {node.output for node in nodes}
-    fused = [n for n in deformable_nodes(path) if n.output not in results and not n.follows_selection]
+    fused = [
+        n for n in deformable_nodes(path) if n.output not in results and not n.follows_selection
+    ]
     fused_results = {node.output for node in fused}
-    wanted = results.union(fused_results, *(node.inputs for node in nodes if node.follows_selection))
+    wanted = results.union(
+        fused_results, *(node.inputs for node in nodes if node.follows_selection)
+    )
     # Extra outputs can change how nodes are fused, so they go into copies.
     probe = _open(with_outputs(unfused, wanted)) if nodes else None
     fused_probe = _open(with_outputs(path, fused_results)) if fused else None

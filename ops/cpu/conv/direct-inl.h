@@ -20,17 +20,18 @@ class DirectConv {
  public:
   static bool Suits(const ConvLayer& layer) {
     const int64_t width = layer.group_inputs();
-    return layer.groups > 1 && layer.group_outputs() < kLanes && layer.group_outputs() % width == 0 && kLanes % width == 0 &&
+    return layer.groups > 1 && layer.group_outputs() < kLanes &&
+           layer.group_outputs() % width == 0 && kLanes % width == 0 &&
            layer.offset_group_inputs() % width == 0;
   }
 
-  // [slab][pass][tap][turn][channel]. A vector that overruns its slab reads the next row's weights, in
-  // lanes that are never stored.
-  static PackedWeights Pack(Context& context, const ConvLayer& layer, const float* weights) {
+  // [slab][pass][tap][turn][channel]. A vector that overruns its slab reads the next row's weights,
+  // in lanes that are never stored.
+  static PackedWeights Pack(Allocator& memory, const ConvLayer& layer, const float* weights) {
     const int64_t width = layer.group_inputs(), taps = layer.taps();
     const int64_t count = layer.out_channels * width * taps;
     PackedWeights packed{CutIntoSlabs(layer, layer.in_channels),
-                         Allocate<float>(context, count + kLanes)};
+                         Allocate<float>(memory, count + kLanes)};
     float* next = packed.values.get();
     for (const Slab& slab : packed.slabs) {
       for (int64_t pass = 0; pass < Passes(layer); ++pass) {
@@ -48,7 +49,8 @@ class DirectConv {
   }
 
   static void Run(Context& context, const ConvPass& pass) {
-    const Tiling tiling(pass.images, pass.problem.out_pixels(), kLanes, pass.weights.slabs.size(), context.ExpectedThreads());
+    const Tiling tiling(pass.images, pass.problem.out_pixels(), kLanes, pass.weights.slabs.size(),
+                        context.ExpectedThreads());
     RunWorkers<DirectConv>(context, tiling.tasks(), pass, tiling);
   }
 
@@ -83,7 +85,8 @@ class DirectConv {
 
   static OutputChannels OutputsOf(const ConvLayer& layer, const Slab& slab, int64_t pass) {
     const int64_t width = layer.group_inputs();
-    return {slab.first_channel * Passes(layer) + pass * width, slab.channels, width, layer.group_outputs()};
+    return {slab.first_channel * Passes(layer) + pass * width, slab.channels, width,
+            layer.group_outputs()};
   }
 
   template <size_t kVectors, class D>

@@ -54,11 +54,11 @@ inline std::pair<const Slab*, const Slab*> SlabsOf(const std::vector<Slab>& slab
 
 class GemmConv {
  public:
-  static PackedWeights Pack(Context& context, const ConvLayer& layer, const float* weights) {
+  static PackedWeights Pack(Context& context, Allocator& memory, const ConvLayer& layer,
+                            const float* weights) {
     const Blocks blocks(layer);
     const int64_t taps = layer.taps(), count = layer.groups * blocks.padded_outputs * blocks.depth;
-    PackedWeights packed{CutIntoSlabs(layer, layer.group_inputs()),
-                         Allocate<float>(context, count)};
+    PackedWeights packed{CutIntoSlabs(layer, layer.group_inputs()), Allocate<float>(memory, count)};
     ParallelFor(context, blocks.count, [&](int64_t index) HWY_ATTR {
       const int64_t group = index / blocks.per_group;
       const Blocks::Block block = blocks.At(group, index % blocks.per_group);
@@ -80,7 +80,7 @@ class GemmConv {
   static void Run(Context& context, const ConvPass& pass) {
     const Blocks blocks(pass.problem.layer);
     const Tiling tiling(pass.images, pass.problem.out_pixels(), kMicroPixels, blocks.count,
- context.ExpectedThreads());
+                        context.ExpectedThreads());
     RunWorkers<GemmConv>(context, tiling.tasks(), pass, tiling, blocks);
   }
 

@@ -108,7 +108,8 @@ class TileSamples {
     for (int64_t i = 0; i < tile_.pixels; i += kLanes) {
       const auto logit = hn::LoadN(d, logits + i, tile_.pixels - i);
       const auto power = hn::Exp(d, hn::Clamp(hn::Neg(logit), hn::Neg(limit), limit));
-      const auto sigmoid = hn::IfThenZeroElse(hn::Lt(logit, hn::Neg(limit)), hn::Div(one, hn::Add(one, power)));
+      const auto sigmoid =
+          hn::IfThenZeroElse(hn::Lt(logit, hn::Neg(limit)), hn::Div(one, hn::Add(one, power)));
       hn::Store(hn::IfThenElse(hn::IsNaN(logit), logit, sigmoid), d, mask_ + i);
     }
   }
@@ -171,11 +172,14 @@ HWY_INLINE void Blend(D d, const SlabPlane& plane, const TapSamples& tap, int64_
 struct OutputChannels {
   int64_t first, count, run = 1, step = 1;
 
-  int64_t operator[](int64_t i) const { return run == step ? first + i : first + i / run * step + i % run; }
+  int64_t operator[](int64_t i) const {
+    return run == step ? first + i : first + i / run * step + i % run;
+  }
 };
 
 // Where those sums start: their bias, padded with zeros to `padded` floats.
-HWY_INLINE void LoadBias(const ConvPass& pass, const OutputChannels& channels, int64_t padded, float* row) {
+HWY_INLINE void LoadBias(const ConvPass& pass, const OutputChannels& channels, int64_t padded,
+                         float* row) {
   std::fill_n(row, padded, 0.0f);
   if (!pass.tensors.bias) return;
   for (int64_t i = 0; i < channels.count; ++i) row[i] = pass.tensors.bias[channels[i]];
@@ -187,8 +191,8 @@ HWY_INLINE float* OutputOf(const ConvPass& pass, const Tile& tile, int64_t chann
 }
 
 // Writes a tile's sums[pixel][channel] to the NCHW output.
-HWY_NOINLINE void StoreTile(const ConvPass& pass, const Tile& tile, const float* sums, int64_t stride,
-                            const OutputChannels& channels) {
+HWY_NOINLINE void StoreTile(const ConvPass& pass, const Tile& tile, const float* sums,
+                            int64_t stride, const OutputChannels& channels) {
   const ConvFusion fusion = pass.problem.fusion;
   // Whole rows go out one by one. A plane's size is often a power of two, and then rows that are
   // written in turns evict one another from the cache.
@@ -198,7 +202,8 @@ HWY_NOINLINE void StoreTile(const ConvPass& pass, const Tile& tile, const float*
     Transpose(sums + first, stride, tile.pixels, count, rows[0], kTilePixels);
     for (int64_t i = 0; i < count; ++i) {
       if (fusion.relu) {
-        for (int64_t j = 0, end = tile.pixels; j < end; ++j) rows[i][j] = fusion.Activate(rows[i][j]);
+        for (int64_t j = 0, end = tile.pixels; j < end; ++j)
+          rows[i][j] = fusion.Activate(rows[i][j]);
       }
       std::copy_n(rows[i], tile.pixels, OutputOf(pass, tile, channels[first + i]));
     }

@@ -71,8 +71,9 @@ struct ConvArguments {
     const T* offset_y = offset + problem.OffsetPlane(image, number) * plane + pixel.index;
     float scale = mask ? float(mask[problem.MaskPlane(image, number) * plane + pixel.index]) : 1.0f;
     if (problem.fusion.mask_in_offset) scale = __fdividef(1.0f, 1.0f + expf(-scale));
-    return Locate(frame(), pixel.origin_y + layer.y.Reach(tap / layer.x.kernel) + float(offset_y[0]),
-                  pixel.origin_x + layer.x.Reach(tap % layer.x.kernel) + float(offset_y[plane]), scale);
+    return Locate(
+        frame(), pixel.origin_y + layer.y.Reach(tap / layer.x.kernel) + float(offset_y[0]),
+        pixel.origin_x + layer.x.Reach(tap % layer.x.kernel) + float(offset_y[plane]), scale);
   }
 
   __device__ const Chunk* FramedImage(int64_t image) const {

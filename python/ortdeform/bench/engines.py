@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from packaging.version import Version
 
 from ..graph.single_node import single_node_model
 from ..runtime import import_onnxruntime, session
@@ -15,6 +16,7 @@ from .timing import timing_options
 
 OURS = "ortdeform"
 PLAIN = "plain Conv"
+_FIRST_STOCK_KERNEL = Version("1.25")
 
 Engine = Callable[[], Array]
 Inputs = Mapping[str, Array | None]
@@ -25,7 +27,8 @@ def convolution_engines(layer: Layer, threads: int) -> dict[str, Engine]:
     inputs = layer.random_inputs()
     model = single_node_model("DeformConv", inputs, layer.attributes(), domain="", constants={"W"})
     engines = {OURS: session_engine(session(model, timing_options(threads)), inputs)}
-    engines["ONNX Runtime"] = stock_engine(model, inputs, threads)
+    if Version(import_onnxruntime().__version__) >= _FIRST_STOCK_KERNEL:
+        engines["ONNX Runtime"] = stock_engine(model, inputs, threads)
     if find_spec("openvino"):
         engines["OpenVINO"] = _openvino_convolution(layer, inputs, threads)
     expect_agreement(engines)
@@ -45,7 +48,7 @@ def pooling_engines(pooling: Pooling, threads: int) -> dict[str, Engine]:
 
     engines = {OURS: ours(inputs)}
     if pooling.op_type == "DeformRoIPool":
-        peer = engines["ONNX Runtime's RoiAlign"] = _roi_align(pooling, inputs, threads)
+        peer = engines["plain RoiAlign"] = _roi_align(pooling, inputs, threads)
         expect_agreement({OURS: ours({**inputs, "offset": None}), "RoiAlign": peer})
     elif find_spec("openvino"):
         engines["OpenVINO"] = _openvino_pooling(pooling, inputs, threads)

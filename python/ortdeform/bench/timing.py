@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .. import _kernels
 from ..runtime import import_onnxruntime
 
 
@@ -32,12 +33,17 @@ def best_times(
 def timing_options(threads: int) -> Any:
     options = import_onnxruntime().SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # Each failure also comes as an exception.
     # An idle pool that spins would slow the next engine.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return options
 
 
-def processor_name() -> str:
+def describe_machine(threads: int) -> str:
+    return f"{_processor_name()}, {_kernels.chosen_instruction_set()}, {threads} threads"
+
+
+def _processor_name() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text() if cpuinfo.exists() else ""
     fields = dict(re.findall(r"^(model name|cpu family)\s*: (.*)$", text, re.MULTILINE))

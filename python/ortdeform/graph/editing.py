@@ -16,10 +16,23 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Sub": np.subtract,
     "Mul": np.multiply,
 }
+_ATTRIBUTE_TYPES = {
+    **dict.fromkeys(["dilations", "kernel_shape", "pads", "strides"], ir.AttributeType.INTS),
+    **dict.fromkeys(["group", "mask_in_offset", "offset_group", "relu"], ir.AttributeType.INT),
+}
 
 
 def convolutions(nodes: Iterable[ir.Node], domain: str = DOMAIN) -> list[ir.Node]:
-    return [node for node in nodes if node.op_type == "DeformConv" and node.domain == domain]
+    return [node for node in nodes if is_convolution(node, domain)]
+
+
+def is_convolution(node: ir.Node, domain: str = DOMAIN) -> bool:
+    """A malformed `DeformConv` does not count: it is left for its kernel to refuse, by name."""
+    return (
+        (node.domain, node.op_type) == (domain, "DeformConv")
+        and all(input_at(node, index) for index in range(3))
+        and all(a.type == _ATTRIBUTE_TYPES.get(name, a.type) for name, a in node.attributes.items())
+    )
 
 
 def is_standard(node: ir.Node, *op_types: str) -> bool:
@@ -53,8 +66,17 @@ def channel_count(value: ir.Value | None) -> int | None:
     if value.shape is not None and len(value.shape) == 4 and isinstance(value.shape[1], int):
         return value.shape[1]
     producer = value.producer()
-    weights = constant_of(producer.inputs[1]) if producer and is_standard(producer, "Conv") else None
-    return len(weights) if weights is not None and weights.ndim == 4 else None
+    weights = filters_of(producer) if producer and is_standard(producer, "Conv") else None
+    return None if weights is None else int(weights.shape.numpy()[0])
+
+
+def filters_of(conv: ir.Node) -> ir.TensorProtocol | None:
+    """A two-dimensional convolution's stored weights, for their shape and type. Nothing is read."""
+    value = input_at(conv, 1)
+    tensor = (
+        ir.convenience.get_const_tensor(value) if value and not value.is_graph_input() else None
+    )
+    return tensor if tensor is not None and len(tensor.shape) == 4 else None
 
 
 def constant_of(value: ir.Value | None, depth: int = 6) -> NDArray[Any] | None:

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from .domain import DOMAIN
-from .editing import constant_of, convolutions, is_standard, per_channel_constant
+from .editing import convolutions, filters_of, is_convolution, is_standard, per_channel_constant
 
 _SHAPE_KEEPING = (
     *("BatchNormalization", "Clip", "Elu", "Gelu", "HardSigmoid", "HardSwish", "Identity"),
@@ -59,8 +58,8 @@ def _proven_sums(graph: ir.Graph) -> list[tuple[list[ir.Value], _Shape]]:
     for node in graph:
         inputs = [value for value in node.inputs if value is not None]
         shape = None
-        if is_standard(node, "Conv") or node.op_identifier()[:2] == (DOMAIN, "DeformConv"):
-            shape = _convolved(node, inputs, shapes)
+        if is_standard(node, "Conv") or is_convolution(node):
+            shape = _convolved(node, inputs[0], shapes)
         elif is_standard(node, *_SHAPE_KEEPING):
             shape = shapes.get(inputs[0])
         elif is_standard(node, "Add", "Mul"):
@@ -75,24 +74,26 @@ def _proven_sums(graph: ir.Graph) -> list[tuple[list[ir.Value], _Shape]]:
     return sums
 
 
-def _convolved(node: ir.Node, inputs: list[ir.Value], shapes: dict[ir.Value, _Shape]) -> _Shape | None:
-    weights = constant_of(inputs[1]) if len(inputs) > 1 else None
-    attributes = node.attributes
+def _convolved(node: ir.Node, x: ir.Value, shapes: dict[ir.Value, _Shape]) -> _Shape | None:
+    weights, attributes = filters_of(node), node.attributes
     pads, strides = attributes.get_ints("pads", [0] * 4), attributes.get_ints("strides", [1, 1])
     dilations = attributes.get_ints("dilations", [1, 1])
-    is_plain = attributes.get_string("auto_pad", "NOTSET") == "NOTSET"
-    if weights is None or not is_plain or (weights.ndim, len(pads), len(strides), len(dilations)) != (4, 4, 2, 2):
+    is_explicit = attributes.get_string("auto_pad", "NOTSET") == "NOTSET"
+    if weights is None or not is_explicit or (len(pads), len(strides), len(dilations)) != (4, 2, 2):
         return None
 
-    x, dtype = inputs[0], ir.DataType.from_numpy(weights.dtype)
-    channels = weights.shape[1] * attributes.get_int("group", 1)
-    before = shapes.setdefault(x, _Shape(dtype, _Size(x, 0), channels, _Size(x, 2), _Size(x, 3)))
+    outputs, group_inputs, *kernel = weights.shape.numpy()
+    channels = group_inputs * attributes.get_int("group", 1)
+    fresh = _Shape(weights.dtype, _Size(x, 0), channels, _Size(x, 2), _Size(x, 3))
+    before = shapes.setdefault(x, fresh)
 
     def side(size: _Size, i: int) -> _Size:
-        reach = dilations[i] * (weights.shape[2 + i] - 1) + 1
+        reach = dilations[i] * (kernel[i] - 1) + 1
         return size.through_window(pads[i] + pads[i + 2] - reach, strides[i])
 
-    return _Shape(dtype, before.batch, len(weights), side(before.height, 0), side(before.width, 1))
+    return before._replace(
+        channels=outputs, height=side(before.height, 0), width=side(before.width, 1)
+    )
 
 
 def _show_alike(pair: list[ir.Value], shape: _Shape) -> bool:

@@ -50,7 +50,9 @@ def _unfuse(conv: ir.Node) -> None:
     graph, result = conv.graph, conv.outputs[0]
     assert graph is not None
 
-    def before(op_type: str, inputs: Sequence[ir.Value | None], count: int = 1, **attributes: int) -> Sequence[ir.Value]:
+    def before(
+        op_type: str, inputs: Sequence[ir.Value | None], count: int = 1, **attributes: int
+    ) -> Sequence[ir.Value]:
         outputs = [ir.val(f"{result.name}/{op_type}_{index}") for index in range(count)]
         graph.insert_before(conv, ir.node(op_type, inputs, attributes, outputs=outputs))
         return outputs

@@ -1,0 +1,90 @@
+"""`ortdeform bench`. No test here depends on how long anything takes."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from typer.testing import CliRunner
+
+from cases import fused, simple_conv, simple_pooling
+from ortdeform.bench import command
+from ortdeform.bench.layers import read_layers
+from ortdeform.bench.poolings import POOLINGS
+from ortdeform.cli import app
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments):
+        result = CliRunner().invoke(
+            app,
+            ["bench", "--rounds", "1", "--json", "out.json", *arguments],
+            catch_exceptions=False,
+        )
+        return result, json.loads(
+            (tmp_path / "out.json").read_text()
+        ) if not result.exit_code else None
+
+    return invoke
+
+
+def test_a_model_with_and_without_the_plugin(bench):
+    model = fused(simple_conv(constants=("W", "B"))).model()
+    model.graph.node[0].name = "a|b [red]"
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "height"
+    onnx.save(model, "m.onnx")
+    result, times = bench("m.onnx", "--input", "X=2x6x7x9")
+    assert times["inputs"] == {"X": [2, 6, 7, 9], "offset": [2, 27, 7, 9]}
+    assert min(times["with_plugin"], times["without_plugin"]) > 0
+    (node,) = times["nodes"]
+    assert (node["name"], node["op_type"], node["share"]) == ("a|b [red]", "DeformConv", 1)
+    assert r"| a\|b [red] | DeformConv |" in result.stdout
+
+
+def test_a_model_that_only_the_plugin_can_run(bench):
+    case = simple_pooling("DeformRoIPool")
+    onnx.save(case.model(), "m.onnx")
+    np.save("rois.npy", case.inputs["rois"])
+    result, times = bench("m.onnx", "--input", "rois=rois.npy")
+    assert times["without_plugin"] is None
+    assert "cannot run" in result.stdout
+
+
+def test_the_standard_layers(bench, monkeypatch):
+    layers = [replace(layer, height=6, width=5) for layer in read_layers()[4::4]]
+    monkeypatch.setattr(command, "read_layers", lambda: layers)
+    monkeypatch.setattr(
+        command, "POOLINGS", [replace(pooling, rois=3) for pooling in POOLINGS[::4]]
+    )
+    result, times = bench()
+    assert list(times["convolution"]["basicvsr"]) == [
+        "ortdeform",
+        "ONNX Runtime",
+        "OpenVINO",
+        "plain Conv",
+    ]
+    assert list(times["pooling"]["PS, 300 RoIs"]) == ["ortdeform", "OpenVINO"]
+    assert result.stdout.count("Geometric mean") == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.onnx"], "No such file or directory: 'missing.onnx'"),
+        (["m.onnx", "--input", "image=1x2"], "expected NAME=... for one of ['X', 'W', 'offset',"),
+        (["m.onnx", "--input", "X=large"], "expected a shape such as"),
+        (["m.onnx", "--input", "X=1x2"], "Invalid rank for input: X"),
+        (["m.onnx", "--json", "m.onnx"], "would overwrite the model"),
+        (["m.onnx", "--json", "nowhere/out.json"], "its folder does not exist"),
+        (["--input", "X=1"], "--input needs a model"),
+    ],
+)
+def test_bad_arguments_give_one_line(bench, arguments, message):
+    onnx.save(simple_conv().model(), "m.onnx")
+    result, _ = bench(*arguments)
+    assert result.exit_code == 1
+    assert message in result.stderr.strip().splitlines()[-1]
