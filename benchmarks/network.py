@@ -1,6 +1,7 @@
 """A whole network: ResNet-50 with DCNv2 in stages 3 to 5, exported with free sizes."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -62,7 +63,7 @@ def main(threads: int = 2, dynamo: bool = True, rounds: int = 9) -> None:
         assert isinstance(unfused, bytes)
         standard.write_bytes(unfused)
 
-        openers = {
+        openers: dict[str, Callable[[], object]] = {
             "Plain ResNet-50": lambda: stock(plain, timing_options(threads)),
             "DCNv2, stock ONNX Runtime": lambda: stock(standard, timing_options(threads)),
             "DCNv2, ortdeform": lambda: ortdeform.session(ours, timing_options(threads)),

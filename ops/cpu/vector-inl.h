@@ -50,8 +50,8 @@ HWY_INLINE void WithVectorsFor(int64_t channels, const Body& body) {
 
 HWY_INLINE void PrefetchFloats(const float* first, int64_t count) {
   constexpr int64_t kLineFloats = kAlignment / sizeof(float);
-  for (int64_t i = 0; i < count + kLineFloats - 1; i += kLineFloats)
-    hwy::Prefetch(first + std::min(i, count - 1));
+  for (int64_t i = 0; i < count; i += kLineFloats) hwy::Prefetch(first + i);
+  if (count > 0) hwy::Prefetch(first + count - 1);
 }
 
 // Equal rows of floats that will soon be needed. Each is too short, and they lie too far apart, for

@@ -100,7 +100,7 @@ class DirectConv {
     LoadBias(pass_, outputs, kSlabChannels, bias);
 
     constexpr size_t kStep = hn::MaxLanes(D());
-    TileSamples::Upcoming upcoming = samples_.Next();
+    TileSamples::Upcoming upcoming = samples_.After(slab);
     for (int64_t i = 0; i < tile.pixels; ++i) {
       upcoming.PrefetchTap();
       hn::Vec<D> sums[kVectors], sample[kVectors];

@@ -118,7 +118,7 @@ class GemmConv {
     for (auto [slab, end] = SlabsOf(pass_.weights.slabs, layer, range.group); slab != end; ++slab) {
       const TapSamples* samples = samples_.For(*slab);
       const SlabPlane plane(pass_.framed, tile_, *slab);
-      TileSamples::Upcoming upcoming = samples_.Next();
+      TileSamples::Upcoming upcoming = samples_.After(*slab);
       for (int32_t tap = 0; tap < layer.taps(); ++tap) {
         upcoming.PrefetchTap();
         if (filled + slab->channels > kPanelDepth) {

@@ -53,23 +53,28 @@ class TileSamples {
     }
   }
 
+  // What to prefetch while a slab is sampled, a share for each tap.
   struct Upcoming {
-    UpcomingRows offsets, masks;
+    UpcomingRows input, offsets, masks;
 
-    HWY_INLINE void PrefetchTap() { offsets.Prefetch(2), masks.Prefetch(1); }
+    HWY_INLINE void PrefetchTap() { input.Prefetch(1), offsets.Prefetch(2), masks.Prefetch(1); }
   };
 
-  // What will be located next: the next offset group, or else the next tile.
-  Upcoming Next() const {
+  Upcoming After(const Slab& slab) const {
     const ConvProblem& problem = pass_.problem;
-    const int64_t group = (offset_group_ + 1) % problem.layer.offset_groups;
-    const int64_t pixel = tile_.first_pixel + (group == 0 ? tile_.pixels : 0);
     const int64_t plane = problem.out_pixels(), taps = problem.layer.taps();
-    if (pixel == plane) return {};
+    Upcoming upcoming{LeadingRow(slab), {}, {}};
+    // The next offset group's, or else the next tile's.
+    const int64_t group = (slab.offset_group + 1) % problem.layer.offset_groups;
+    const int64_t pixel = tile_.first_pixel + (group == 0 ? tile_.pixels : 0);
+    if (pixel == plane ||
+        (slab.first_channel + slab.channels) % problem.layer.offset_group_inputs() != 0)
+      return upcoming;
     const int64_t length = std::min(tile_.pixels, plane - pixel);
-    const float* masks = MasksOf(group * taps, pixel);
-    return {{OffsetsOf(group * taps, pixel), plane, 2 * taps, length},
-            {masks, plane, masks ? taps : 0, length}};
+    upcoming.offsets = {OffsetsOf(group * taps, pixel), plane, 2 * taps, length};
+    if (const float* masks = MasksOf(group * taps, pixel))
+      upcoming.masks = {masks, plane, taps, length};
+    return upcoming;
   }
 
   // Every tap's samples for the slab.
@@ -79,6 +84,21 @@ class TileSamples {
   }
 
  private:
+  // The input just past the reach of most offsets. Later tiles would first touch it at random.
+  UpcomingRows LeadingRow(const Slab& slab) const {
+    constexpr float kRowsAhead = 5;
+    const ConvLayer& layer = pass_.problem.layer;
+    const Frame frame = pass_.framed.frame();
+    const float row = origin_y_[0] + layer.y.Reach(layer.y.kernel - 1) + kRowsAhead;
+    if (!(row >= 0 && row < frame.height)) return {};
+    const auto column = static_cast<int32_t>(std::clamp<float>(origin_x_[0], 0, frame.width));
+    const int64_t first = frame.Index(static_cast<int32_t>(row), column);
+    const int64_t share =
+        std::min(tile_.pixels, frame.pixels() - first) * slab.channels / layer.taps();
+    return {pass_.framed.Plane(tile_.image, slab) + first * slab.channels, share, layer.taps(),
+            share};
+  }
+
   const float* OffsetsOf(int64_t tap, int64_t pixel) const {
     const int64_t plane = pass_.problem.OffsetPlane(pass_.first_image + tile_.image, tap);
     return pass_.tensors.offset + plane * pass_.problem.out_pixels() + pixel;

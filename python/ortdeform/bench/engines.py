@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from packaging.version import Version
 
 from ..graph.single_node import single_node_model
@@ -19,7 +20,7 @@ PLAIN = "plain Conv"
 _FIRST_STOCK_KERNEL = Version("1.25")
 
 Engine = Callable[[], Array]
-Inputs = Mapping[str, Array | None]
+Inputs = Mapping[str, NDArray[Any] | None]
 
 
 def convolution_engines(layer: Layer, threads: int) -> dict[str, Engine]:

@@ -18,7 +18,7 @@ Affine = tuple[NDArray[Any], NDArray[Any]]
 
 def fuse_scale(conv: ir.Node) -> bool:
     reader = only_reader(conv.outputs[0])
-    if reader is None or conv.attributes.get_int("relu", 0):
+    if reader is None or conv.attributes.get_int("relu"):
         return False
     weights = constant_of(input_at(conv, _WEIGHTS))
     if weights is None or weights.ndim != 4:
@@ -63,7 +63,7 @@ def _as_affine(node: ir.Node, operand: ir.Value, channels: int) -> Affine | None
 def _batch_normalisation(node: ir.Node, channels: int) -> Affine | None:
     constants = [constant_of(value) for value in node.inputs[1:]]
     rows = [c.astype(np.float64) for c in constants if c is not None and c.shape == (channels,)]
-    if len(rows) != 4 or len(node.outputs) != 1 or node.attributes.get_int("training_mode", 0):
+    if len(rows) != 4 or len(node.outputs) != 1 or node.attributes.get_int("training_mode"):
         return None
     gain, shift, mean, variance = rows
     scale = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
