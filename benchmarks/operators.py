@@ -21,8 +21,7 @@ def draw_chart(tables: dict[str, dict[str, Times]], machine: str, path: Path) ->
     for axes, (title, rows) in zip(figure.subplots(1, len(tables)), tables.items(), strict=True):
         ours = [speedup(times) or 0 for times in rows.values()]
         plain = [ratio * t[OURS] / t[PLAIN] for ratio, t in zip(ours, rows.values(), strict=True)]
-        bars = axes.barh(list(rows), ours, color="#2f6fb7", label=OURS)
-        axes.bar_label(bars, fmt="%.1f", label_type="center", color="white", fontsize=8)
+        axes.barh(list(rows), ours, color="#2f6fb7", label=OURS)
         axes.plot(plain, list(rows), "k|", markersize=12, label="A plain convolution")
         axes.axvline(1, color="#d1495b", label="The best peer")
         axes.set(title=title, xscale="log", xlim=(0.7, 32), xlabel="Speed against the best peer")
