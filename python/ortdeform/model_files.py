@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, EncodeError
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -35,6 +35,16 @@ def _parse(path: Path) -> onnx.ModelProto:
         ):
             model.ParseFromString(content)
     return model
+
+
+def to_bytes(model: onnx.ModelProto) -> bytes:
+    try:
+        return bytes(model.SerializeToString())
+    except EncodeError as error:
+        raise ValueError(
+            "The model is over 2 GB, and cannot be opened from memory. Save the result of "
+            "`optimize` with external data, and open that file."
+        ) from error
 
 
 def folder_of(source: ModelSource) -> str | None:

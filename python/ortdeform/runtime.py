@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _kernels
 from .graph import Rule, prepare_for_plugin, rewrite, use_standard_nodes
-from .model_files import ModelSource, embed_external_data, read_model
+from .model_files import ModelSource, embed_external_data, read_model, to_bytes
 from .providers import Provider, ProviderRequest
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def rewritten_for_opening(source: ModelSource, rule: Rule) -> str | bytes:
     rewritten = rewrite(model, source, rule)
     if rewritten is not None:
         embed_external_data(rewritten, source)
-        return bytes(rewritten.SerializeToString())
+        return to_bytes(rewritten)
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
-    return source if isinstance(source, bytes) else model.SerializeToString()
+    return source if isinstance(source, bytes) else to_bytes(model)

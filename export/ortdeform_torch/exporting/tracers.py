@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import logging
+import tempfile
 import textwrap
 import warnings
 from collections.abc import Iterator, Mapping
@@ -73,8 +74,7 @@ def trace_with_torchscript(request: TraceRequest, folder: Path) -> onnx.ModelPro
     model = signature.copy_model()
     resize_as_eager_does(model)
     # Only a file can take a model over 2 GB, whose tensors this exporter writes beside it.
-    traced = folder / "torchscript" / "traced.onnx"
-    traced.parent.mkdir()
+    traced = Path(tempfile.mkdtemp(dir=folder)) / "traced.onnx"
     request.run(model, _TorchScriptWriter(), f=str(traced), dynamo=False, dynamic_axes=axes)
     return onnx.load(traced)
 
@@ -112,15 +112,20 @@ def _contained(verbose: bool) -> Iterator[None]:
             raise ExportError(f"tracing failed with {type(cause).__name__}: {summary}") from error
 
 
+@dataclass(frozen=True)
+class _Node:
+    name: str  # With its domain, unless that is the standard one.
+    operator: Operator
+    inputs: NodeInputs
+    attributes: Attributes  # As eager takes them.
+
+    def all_attributes(self) -> dict[str, Any]:
+        rule = self.operator.implied_attributes
+        return {**self.attributes, **(rule(*self.inputs) if rule else {})}
+
+
 class _NodeWriter(Interceptor):
-    def write(
-        self,
-        name: str,
-        operator: Operator,
-        inputs: NodeInputs,
-        attributes: Attributes,
-        implied: Attributes,
-    ) -> Tensor:
+    def write(self, node: _Node) -> Tensor:
         raise NotImplementedError
 
     def handle(self, operator: Operator, inputs: NodeInputs, attributes: Attributes) -> Tensor:
@@ -134,51 +139,36 @@ class _NodeWriter(Interceptor):
         else:
             raise ExportError(f"{operator.op_type} is in {dtype}, expected float32 or float16")
         alike = [t if t is None or t.dtype == dtype else t.to(dtype) for t in inputs]
-        implied = operator.implied_attributes(*inputs) if operator.implied_attributes else {}
-        output = self.write(name, operator, alike, attributes, implied)
+        output = self.write(_Node(name, operator, alike, attributes))
         return output if dtype == types[0] else output.to(types[0])
 
 
 class _DynamoWriter(_NodeWriter):
-    def write(
-        self,
-        name: str,
-        operator: Operator,
-        inputs: NodeInputs,
-        attributes: Attributes,
-        implied: Attributes,
-    ) -> Tensor:
-        assert inputs[0] is not None
+    def write(self, node: _Node) -> Tensor:
+        assert node.inputs[0] is not None
         return torch.onnx.ops.symbolic(
-            name,
-            inputs,
-            {**attributes, **implied},
-            dtype=inputs[0].dtype,
-            shape=operator.output_shape(*inputs, **attributes),
-            version=DOMAIN_VERSION if name.startswith(DOMAIN) else None,
+            node.name,
+            node.inputs,
+            node.all_attributes(),
+            dtype=node.inputs[0].dtype,
+            shape=node.operator.output_shape(*node.inputs, **node.attributes),
+            version=DOMAIN_VERSION if node.name.startswith(DOMAIN) else None,
         )
 
 
 class _TorchScriptWriter(_NodeWriter):
-    def write(
-        self,
-        name: str,
-        operator: Operator,
-        inputs: NodeInputs,
-        attributes: Attributes,
-        implied: Attributes,
-    ) -> Tensor:
+    def write(self, node: _Node) -> Tensor:
         # This exporter takes each attribute's type from a suffix of its name.
         typed = {
             f"{key}_{'f' if isinstance(value, float) else 'i'}": value
-            for key, value in {**attributes, **implied}.items()
+            for key, value in node.all_attributes().items()
         }
 
-        class Node(torch.autograd.Function):
+        class Traced(torch.autograd.Function):
             @staticmethod
             def forward(context: Any, *tensors: Tensor | None) -> Tensor:
                 with _untraced():
-                    output = operator.eager(*tensors, **attributes)
+                    output = node.operator.eager(*tensors, **node.attributes)
                 return output.clone()  # The tracer must see the result being made.
 
             @staticmethod
@@ -188,11 +178,13 @@ class _TorchScriptWriter(_NodeWriter):
                     for value in values
                     if value is not None
                 ]
-                sizes = operator.output_shape(*shapes, **attributes)
+                sizes = node.operator.output_shape(*shapes, **node.attributes)
                 inputs = [_skipped_input(graph) if value is None else value for value in values]
-                return graph.op(name, *inputs, **typed).setType(values[0].type().with_sizes(sizes))
+                return graph.op(node.name, *inputs, **typed).setType(
+                    values[0].type().with_sizes(sizes)
+                )
 
-        output: Tensor = Node.apply(*inputs)
+        output: Tensor = Traced.apply(*node.inputs)
         return output
 
 
