@@ -131,6 +131,13 @@ def test_float64_convolution_stays_standard_and_pooling_is_refused(path):
         export(DeformRoIPool(2, 2).double(), (args[0], torch.zeros(1, 5).double()), path)
 
 
+def test_an_example_with_no_rois_made_in_inference_mode(path):
+    model = AllOperators()
+    with torch.inference_mode():
+        export(model, model.example(count=0), path, dynamic_shapes=(None, {0: "rois"}))
+    assert_file_matches(path, model, model.example(count=4))
+
+
 def test_external_data(path):
     model, x = with_random_offsets(DeformConv2d(16, 16, 3)), torch.randn(1, 16, 6, 6)
     export(model, x, path, external_data=True)

@@ -17,6 +17,8 @@ from .errors import ExportError, ParityError
 from .example import Example
 from .signature import KeyPath, Signature, key_of
 
+_FROZEN_HINT = " The example passed, so tracing seems to have frozen that dimension."
+
 
 def check_file(
     path: Path,
@@ -56,11 +58,7 @@ def check_file(
                 pair = fused_values[node.output], values[node.output]
                 compare_tensors(f"the fused {node.name}", *pair, tolerance)
         except ParityError as error:
-            cause = (
-                " The example passed, so tracing seems to have frozen that dimension."
-                if example.is_resized
-                else ""
-            )
+            cause = _FROZEN_HINT if example.is_resized else ""
             raise ParityError(f"for {example.label}, {error}.{cause}") from error.__cause__
         for name, difference in found.items():
             largest[name] = max(largest[name], difference)

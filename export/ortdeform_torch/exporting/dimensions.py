@@ -168,5 +168,7 @@ def _size_changes(group: list[FreeAxis], axes: list[FreeAxis]) -> Iterator[dict[
 def _resize(tensor: Tensor, axis: int, size: int) -> Tensor:
     """Cut, or extend by mirroring: values stay valid, and no copy ties with its original."""
     length = tensor.shape[axis]
+    if length == 0:
+        return tensor.new_zeros(*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
     positions = torch.arange(size) % (2 * length)
     return tensor.index_select(axis, positions.minimum(2 * length - 1 - positions))
