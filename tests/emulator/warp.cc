@@ -1,4 +1,4 @@
-// The warp-wide instructions, from the fragment layouts in NVIDIA's PTX manual. As there, a lane's
+// The warp-wide instructions, in NVIDIA's fragment layouts for mma and ldmatrix. A lane's
 // `group` is lane / 4, and its `member` is lane % 4.
 #include <cstdio>
 #include <cstdlib>
