@@ -12,7 +12,7 @@ from torch import nn
 
 import ortdeform
 import ortdeform_torch
-from ortdeform.bench.engines import session_engine
+from ortdeform.bench.engines import OURS, expect_agreement, session_engine
 from ortdeform.bench.layers import OFFSET_DEVIATION
 from ortdeform.bench.report import milliseconds, print_markdown
 from ortdeform.bench.timing import best_times, describe_machine, timing_options
@@ -73,6 +73,9 @@ def main(threads: int = 2, dynamo: bool = True, rounds: int = 9) -> None:
         }
         feed = {"input": np.random.default_rng(0).random(IMAGE_SHAPE, np.float32)}
         engines = {name: session_engine(open_it(), feed) for name, open_it in openers.items()}
+        expect_agreement(
+            {OURS: engines["DCNv2, ortdeform"], "stock": engines["DCNv2, stock ONNX Runtime"]}
+        )
         print(describe_machine(threads))
         report("Running at 608 x 800", best_times(engines, rounds), "Plain ResNet-50")
         del engines, openers["Plain ResNet-50"]

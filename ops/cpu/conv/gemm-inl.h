@@ -10,6 +10,8 @@
 #define ORTDEFORM_CPU_CONV_GEMM_INL_H
 #endif
 
+#include <utility>
+
 #include "cpu/conv/microkernel-inl.h"
 #include "cpu/conv/tile-inl.h"
 

@@ -8,8 +8,6 @@
 
 #include <hwy/contrib/math/math-inl.h>
 
-#include <utility>
-
 #include "cpu/conv/framed_input-inl.h"
 #include "cpu/conv/tiling.h"
 
@@ -67,9 +65,9 @@ class TileSamples {
     // The next offset group's, or else the next tile's.
     const int64_t group = (slab.offset_group + 1) % problem.layer.offset_groups;
     const int64_t pixel = tile_.first_pixel + (group == 0 ? tile_.pixels : 0);
-    if (pixel == plane ||
-        (slab.first_channel + slab.channels) % problem.layer.offset_group_inputs() != 0)
-      return upcoming;
+    const int64_t end_channel = slab.first_channel + slab.channels;
+    const bool ends_group = end_channel % problem.layer.offset_group_inputs() == 0;
+    if (!ends_group || pixel == plane) return upcoming;
     const int64_t length = std::min(tile_.pixels, plane - pixel);
     upcoming.offsets = {OffsetsOf(group * taps, pixel), plane, 2 * taps, length};
     if (const float* masks = MasksOf(group * taps, pixel))
@@ -116,13 +114,13 @@ class TileSamples {
       const int64_t number = offset_group * layer.taps() + tap;
       const float* offset_y = OffsetsOf(number, tile_.first_pixel);
       const float* mask = MasksOf(number, tile_.first_pixel);
-      if (pass_.problem.fusion.mask_in_offset) Sigmoid(std::exchange(mask, nullptr));
+      if (pass_.problem.fusion.mask_in_offset) mask = Sigmoid(mask);
       LocateTap(layer.y.Reach(tap / layer.x.kernel), layer.x.Reach(tap % layer.x.kernel), offset_y,
                 offset_y + pass_.problem.out_pixels(), mask ? mask : mask_, &taps_[tap]);
     }
   }
 
-  void Sigmoid(const float* logits) {
+  const float* Sigmoid(const float* logits) {
     const Full d;
     const auto one = hn::Set(d, 1.0f), limit = hn::Set(d, 80.0f);  // Exp is finite up to there.
     for (int64_t i = 0; i < tile_.pixels; i += kLanes) {
@@ -132,6 +130,7 @@ class TileSamples {
           hn::IfThenZeroElse(hn::Lt(logit, hn::Neg(limit)), hn::Div(one, hn::Add(one, power)));
       hn::Store(hn::IfThenElse(hn::IsNaN(logit), logit, sigmoid), d, mask_ + i);
     }
+    return mask_;
   }
 
   // The compiler vectorises this loop, which lets the border rule stay in `core`.

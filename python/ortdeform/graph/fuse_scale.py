@@ -20,6 +20,9 @@ def fuse_scale(conv: ir.Node) -> bool:
     reader = only_reader(conv.outputs[0])
     if reader is None or conv.attributes.get_int("relu"):
         return False
+    # Before the weights are read: that copies them, whenever a session opens.
+    if not is_standard(reader, "BatchNormalization", "Mul", "Add"):
+        return False
     weights = constant_of(input_at(conv, _WEIGHTS))
     if weights is None or weights.ndim != 4:
         return False
@@ -50,10 +53,8 @@ def fuse_scale(conv: ir.Node) -> bool:
 
 
 def _as_affine(node: ir.Node, operand: ir.Value, channels: int) -> Affine | None:
-    if is_standard(node, "BatchNormalization") and node.inputs[0] is operand:
+    if node.op_type == "BatchNormalization":
         return _batch_normalisation(node, channels)
-    if not is_standard(node, "Mul", "Add"):
-        return None
     values = per_channel_constant(node.inputs[1 if node.inputs[0] is operand else 0], channels)
     if values is None:
         return None
