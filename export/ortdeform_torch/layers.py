@@ -2,7 +2,10 @@
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
+import torch
+import torch.nn.functional as F
 import torchvision
 from torch import Tensor, nn
 
@@ -11,27 +14,27 @@ from .operators.deform_psroi_pool import deform_psroi_pool
 from .operators.deform_roi_pool import deform_roi_pool
 from .operators.node import pair
 
-
-def _zero(branch: nn.Module) -> None:
-    for parameter in branch.parameters():
-        nn.init.zeros_(parameter)
+_NEUTRAL_MASK_SCALE = 2.0
 
 
 class DeformConv2d(torchvision.ops.DeformConv2d):
     """A drop-in for `nn.Conv2d` whose taps are moved by a second convolution, `conv_offset`.
 
-    `modulated` adds DCNv2's sigmoid mask, which starts at one half. The state dict has the keys
-    and layout of mmcv's `DeformConv2dPack` and `ModulatedDeformConv2dPack`.
+    `modulated` adds DCNv2's mask, `mask_scale * sigmoid`. The scale is 2, so that the mask starts
+    at 1. The layer also loads the checkpoint of a plain `Conv2d`, and those of mmcv's
+    `DeformConv2dPack` and `ModulatedDeformConv2dPack`, whose scale is 1.
     """
+
+    mask_scale: Tensor
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: int | tuple[int, int],
-        stride: int | tuple[int, int] = 1,
-        padding: int | tuple[int, int] = 0,
-        dilation: int | tuple[int, int] = 1,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] | str = 0,
+        dilation: int | Sequence[int] = 1,
         groups: int = 1,
         bias: bool = True,
         *,
@@ -43,22 +46,37 @@ class DeformConv2d(torchvision.ops.DeformConv2d):
                 f"DeformConv2d: offset_groups is {offset_groups}, "
                 f"expected a divisor of in_channels ({in_channels})"
             )
-        window = (kernel_size, stride, padding, dilation)
+        self._pads, self._extra_pads = _split_padding(padding, kernel_size, stride, dilation)
+        window: Any = (kernel_size, stride, self._pads, dilation)
         super().__init__(in_channels, out_channels, *window, groups, bias)
+        self.padding = padding if isinstance(padding, str) else self._pads
         self.offset_groups = offset_groups
         self.modulated = modulated
         self._taps = offset_groups * self.kernel_size[0] * self.kernel_size[1]
         self.conv_offset = nn.Conv2d(in_channels, (3 if modulated else 2) * self._taps, *window)
         _zero(self.conv_offset)
+        if modulated:
+            self.register_buffer("mask_scale", torch.tensor(_NEUTRAL_MASK_SCALE))
 
     def forward(self, input: Tensor) -> Tensor:
+        if any(self._extra_pads):
+            below, right = self._extra_pads
+            input = F.pad(input, (0, right, 0, below))
         offset, mask = self.conv_offset(input), None
         if self.modulated:
             offset, logits = offset.split([2 * self._taps, self._taps], dim=1)
-            mask = logits.sigmoid()
+            mask = logits.sigmoid() * self.mask_scale
         return deform_conv2d(
-            input, offset, self.weight, self.bias, self.stride, self.padding, self.dilation, mask
+            input, offset, self.weight, self.bias, self.stride, self._pads, self.dilation, mask
         )
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if f"{prefix}weight" in state_dict:
+            was_plain = load_as_zero_if_absent(self.conv_offset, state_dict, f"{prefix}conv_offset.")
+            if self.modulated:
+                scale = _NEUTRAL_MASK_SCALE if was_plain else 1.0
+                state_dict.setdefault(f"{prefix}mask_scale", self.mask_scale.new_tensor(scale))
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     __repr__ = nn.Module.__repr__  # torchvision's would hide the offset branch.
 
@@ -87,9 +105,13 @@ class DeformRoIPool(nn.Module):
         self.offset_fc = nn.Linear(channels * bins, 2 * bins)
         _zero(self.offset_fc)
 
-    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
-        """Pool `input [N, C, H, W]` over `rois [R, 5]` into `[R, C, PH, PW]`."""
-        settings = (self.output_size, self.spatial_scale, self.sampling_ratio, self.gamma)
+    def forward(self, input: Tensor, rois: Tensor, spatial_scale: float | None = None) -> Tensor:
+        """Pool `input [N, C, H, W]` over `rois [R, 5]` into `[R, C, PH, PW]`.
+
+        `spatial_scale` stands in for the layer's own, so that it can serve maps of several scales.
+        """
+        scale = self.spatial_scale if spatial_scale is None else spatial_scale
+        settings = (self.output_size, scale, self.sampling_ratio, self.gamma)
         plain = deform_roi_pool(input, rois, None, *settings)
         offset = self.offset_fc(plain.flatten(1)).reshape(-1, 2, *self.output_size)
         return deform_roi_pool(input, rois, offset, *settings)
@@ -154,6 +176,39 @@ class DeformPSRoIPool(nn.Module):
     def extra_repr(self) -> str:
         layout = "output_dim", "group_size", "pooled_size", "part_size", "offset_classes"
         return _describe(self, *layout, "sample_per_part", "spatial_scale", "gamma")
+
+
+def load_as_zero_if_absent(branch: nn.Module, state_dict: dict[str, Any], prefix: str) -> bool:
+    """A plain layer's checkpoint has no offset branch, and means one of zeros. Say if it was so."""
+    zeros = {k: torch.zeros_like(v) for k, v in branch.state_dict(prefix=prefix).items()}
+    is_absent = zeros.keys().isdisjoint(state_dict)
+    if is_absent:
+        state_dict.update(zeros)
+    return is_absent
+
+
+def _zero(branch: nn.Module) -> None:
+    for parameter in branch.parameters():
+        nn.init.zeros_(parameter)
+
+
+def _split_padding(
+    padding: int | Sequence[int] | str,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int],
+    dilation: int | Sequence[int],
+) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The padding of both sides, and what an even kernel needs besides at the bottom and right."""
+    if padding == "same" and pair(stride) == [1, 1]:
+        totals = [d * (k - 1) for k, d in zip(pair(kernel_size), pair(dilation), strict=True)]
+        return tuple(total // 2 for total in totals), tuple(total % 2 for total in totals)
+    if padding == "valid":
+        return (0, 0), (0, 0)
+    if isinstance(padding, str):
+        raise ValueError(
+            f"DeformConv2d: padding is {padding!r}, expected numbers, 'valid', or 'same' at stride 1"
+        )
+    return tuple(pair(padding)), (0, 0)
 
 
 def _describe(module: nn.Module, *names: str) -> str:

@@ -1,15 +1,17 @@
-"""The demo's Deformable Faster R-CNN, assembled from torchvision's detection parts."""
+"""The paper's two detectors in small, assembled from torchvision's detection parts."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
 
-from ..layers import DeformConv2d, DeformRoIPool
+from ..conversion import deformify
+from .heads import BoxPool, PositionSensitivePool, Vote
 
 ASSETS = Path(__file__).parent / "assets"
 WEIGHTS = ASSETS / "detector.pt"
@@ -21,34 +23,29 @@ _BINS = 5
 _HEAD_WIDTH = 128
 
 
-def _stage(convolution: nn.Conv2d | DeformConv2d) -> nn.Sequential:
-    return nn.Sequential(convolution, nn.BatchNorm2d(convolution.out_channels), nn.ReLU())
+@dataclass(frozen=True)
+class Design:
+    """The defaults are those of the shipped detector."""
+
+    head: Literal["faster-rcnn", "r-fcn"] = "faster-rcnn"
+    deformable_convolution: bool = True
+    deformable_pooling: bool = True
 
 
 def _backbone() -> nn.Sequential:
-    plain = [(3, 16, 2), (16, 32, 2), (32, 32, 1), (32, _CHANNELS, 2), (_CHANNELS, _CHANNELS, 1)]
+    stages = [(3, 16, 2), (16, 32, 2), (32, 32, 1), (32, _CHANNELS, 2)]
+    stages += 3 * [(_CHANNELS, _CHANNELS, 1)]
     backbone = nn.Sequential(
-        *(_stage(nn.Conv2d(i, o, 3, stride, padding=1, bias=False)) for i, o, stride in plain),
-        *(_stage(DeformConv2d(_CHANNELS, _CHANNELS, 3, padding=1, bias=False)) for _ in range(2)),
+        *(
+            nn.Sequential(nn.Conv2d(i, o, 3, stride, 1, bias=False), nn.BatchNorm2d(o), nn.ReLU())
+            for i, o, stride in stages
+        )
     )
     backbone.out_channels = _CHANNELS  # type: ignore[assignment]
     return backbone
 
 
-class _BoxPool(nn.Module):
-    """`DeformRoIPool`, called the way that torchvision's RoI heads call their pooling."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.pool = DeformRoIPool(_CHANNELS, _BINS, spatial_scale=1 / _STRIDE, sampling_ratio=2)
-
-    def forward(self, features: dict[str, Tensor], boxes: list[Tensor], _sizes: object) -> Tensor:
-        rois = torch.cat([F.pad(box, (1, 0), value=image) for image, box in enumerate(boxes)])
-        pooled: Tensor = self.pool(features["0"], rois)
-        return pooled
-
-
-def build_detector(shorter_side: int = 256) -> FasterRCNN:
+def build_detector(design: Design, shorter_side: int = 256) -> FasterRCNN:
     """An untrained detector, which resizes each image so that its shorter side is as given."""
     detector = FasterRCNN(
         _backbone(),
@@ -68,11 +65,18 @@ def build_detector(shorter_side: int = 256) -> FasterRCNN:
         box_positive_fraction=0.5,
     )
     # FasterRCNN's constructor accepts no pooling but its own.
-    detector.roi_heads.box_roi_pool = _BoxPool()
+    heads, pooling = detector.roi_heads, (_CHANNELS, _BINS, 1 / _STRIDE, design.deformable_pooling)
+    if design.head == "r-fcn":
+        heads.box_roi_pool = PositionSensitivePool(*pooling, _HEAD_WIDTH, len(CLASS_NAMES))
+        heads.box_head, heads.box_predictor = nn.Identity(), Vote()
+    else:
+        heads.box_roi_pool = BoxPool(*pooling)
+    if design.deformable_convolution:
+        deformify(detector.backbone, "[56].0")
     return detector
 
 
-def trained_detector(weights: Path = WEIGHTS) -> FasterRCNN:
-    detector = build_detector()
+def trained_detector(weights: Path = WEIGHTS, design: Design | None = None) -> FasterRCNN:
+    detector = build_detector(design or Design())
     detector.load_state_dict(torch.load(weights, weights_only=True))
     return detector.eval()

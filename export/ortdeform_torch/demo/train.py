@@ -9,7 +9,7 @@ from rich.progress import Progress
 from torchvision.models.detection import FasterRCNN
 from torchvision.transforms.functional import to_pil_image
 
-from .detector import WEIGHTS, build_detector, trained_detector
+from .detector import WEIGHTS, Design, build_detector, trained_detector
 from .evaluate import average_precision, unseen_scenes
 from .scenes import SceneMaker
 
@@ -20,10 +20,11 @@ _LEARNING_RATE = 3e-3
 _SAMPLE_SCENES = 3
 
 
-def train(steps: int, seed: int) -> FasterRCNN:
+def train(design: Design, steps: int, seed: int) -> FasterRCNN:
+    """Designs trained with one seed see the same scenes in the same order."""
     torch.manual_seed(seed)
     maker = SceneMaker("train", seed)
-    detector = build_detector(_SCENE_SIDE)
+    detector = build_detector(design, _SCENE_SIDE)
     optimizer = torch.optim.AdamW(detector.parameters(), _LEARNING_RATE, weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _LEARNING_RATE, steps, pct_start=0.1)
     with Progress() as progress:
@@ -51,7 +52,7 @@ def main(
     """Train on generated scenes, save the weights, and score them on unseen scenes."""
     out.mkdir(parents=True, exist_ok=True)
     weights = out / WEIGHTS.name
-    torch.save(train(steps, seed).half().state_dict(), weights)  # float16 halves the package.
+    torch.save(train(Design(), steps, seed).half().state_dict(), weights)  # Half the size.
 
     scenes = unseen_scenes(test_scenes)
     for number, scene in enumerate(scenes[:_SAMPLE_SCENES], start=1):
