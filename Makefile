@@ -1,17 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.14.1 torchvision==0.29.1
+CONDA_CREATE := micromamba create --quiet --yes --channel conda-forge python=3.12 pip
 NATIVE_SOURCES := $(shell find ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
-PYTHON_SOURCES := $(shell find python export -name '*.py')
+PYTHON_SOURCES := $(shell find python export -name '*.py' -o -name '*.onnxtxt')
+SOURCES := pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(NATIVE_SOURCES) $(PYTHON_SOURCES)
 found = $$(sed -n 's/^$(1)_INCLUDE_DIR:PATH=//p' build/find-headers/CMakeCache.txt)
 
-.PHONY: demo test lint format bench headers
+.PHONY: demo test test-libraries lint format bench headers
 
 demo: .venv/installed
 	$(BIN)/ortdeform demo
 
 test: .venv/installed
 	$(BIN)/pytest
+
+# Real mmcv and detectron2, from conda-forge. In one environment they would get an old PyTorch.
+test-libraries: build/mmcv/installed build/detectron2/installed
+	build/mmcv/bin/python -m pytest tests/libraries/test_mmcv.py
+	build/detectron2/bin/python -m pytest tests/libraries/test_detectron2.py
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/operators.py --chart build/performance.png
@@ -40,6 +47,21 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # An editable install lists the Python files and holds the compiled library, so it depends on both.
-.venv/installed: pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(NATIVE_SOURCES) $(PYTHON_SOURCES) | $(BIN)/pip
+.venv/installed: $(SOURCES) | $(BIN)/pip
 	$(BIN)/pip install --quiet $(TORCH) --editable '.[dev]' --config-settings=build-dir=build/editable
+	touch $@
+
+build/mmcv/bin/pip:
+	$(CONDA_CREATE) --prefix ./build/mmcv 'mmcv=2.2.0=cpu*' mmdet=3.3.0 torchvision
+
+build/detectron2/bin/pip:
+	$(CONDA_CREATE) --prefix ./build/detectron2 'detectron2=0.6=cpu*'
+
+build/libraries-wheel/built: $(SOURCES) | build/mmcv/bin/pip
+	build/mmcv/bin/pip wheel --quiet --no-deps --wheel-dir $(@D) . -C cmake.define.ORTDEFORM_CUDA=OFF
+	touch $@
+
+build/mmcv/installed build/detectron2/installed: build/%/installed: build/libraries-wheel/built | build/%/bin/pip
+	$(@D)/bin/pip uninstall --quiet --yes ortdeform
+	$(@D)/bin/pip install --quiet pytest "$$(ls $(<D)/*.whl)[cpu,torch]"
 	touch $@

@@ -24,7 +24,7 @@ from ortdeform.bench.poolings import POOLINGS, Pooling
 from ortdeform.bench.report import print_comparison
 from ortdeform.bench.timing import best_times
 from ortdeform.graph.single_node import single_node_model
-from ortdeform.runtime import import_onnxruntime
+from ortdeform.library import import_onnxruntime
 
 PRECISIONS = {"float32": torch.float32, "TF32": torch.float32, "float16": torch.float16}
 Engines = Mapping[str, Callable[[], Any]]

@@ -16,8 +16,7 @@ from ortdeform.bench.engines import OURS, expect_agreement, session_engine
 from ortdeform.bench.layers import OFFSET_DEVIATION
 from ortdeform.bench.report import milliseconds, print_markdown
 from ortdeform.bench.timing import best_times, describe_machine, timing_options
-from ortdeform.graph import use_standard_nodes
-from ortdeform.runtime import import_onnxruntime, rewritten_for_opening
+from ortdeform.library import import_onnxruntime
 
 IMAGE_SHAPE = (1, 3, 608, 800)
 FREE_SIZES = ({0: "batch", 2: "height", 3: "width"},)
@@ -59,9 +58,7 @@ def main(threads: int = 2, dynamo: bool = True, rounds: int = 9) -> None:
         for path in (plain, ours):
             model, example = resnet50(path is ours), torch.rand(1, 3, 128, 160)
             ortdeform_torch.export(model, example, path, dynamic_shapes=FREE_SIZES, dynamo=dynamo)
-        unfused = rewritten_for_opening(ours, use_standard_nodes)
-        assert isinstance(unfused, bytes)
-        standard.write_bytes(unfused)
+        ortdeform.optimize_file(ours, standard, standard=True)
 
         openers: dict[str, Callable[[], object]] = {
             "Plain ResNet-50": lambda: stock(plain, timing_options(threads)),

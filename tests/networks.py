@@ -3,8 +3,11 @@
 import torch
 import torchvision
 from torch import nn
+from torch.utils._pytree import tree_leaves
 
-from ortdeform_torch import DeformConv2d, DeformPSRoIPool, DeformRoIPool
+import ortdeform
+from cases import assert_close
+from ortdeform_torch import DeformConv2d, DeformPSRoIPool, DeformRoIPool, export
 
 
 def with_random_offsets(model, deviation=0.1):
@@ -13,6 +16,19 @@ def with_random_offsets(model, deviation=0.1):
         if "offset" in name:
             nn.init.normal_(parameter, std=deviation)
     return model
+
+
+def assert_exports(model, examples, path, **options):
+    """Export with the first example, and compare with the model itself on them all."""
+    report = export(model, examples[0], path, **options)
+    session = ortdeform.session(path)
+    for example in examples:
+        feed = {entry.name: x.numpy() for entry, x in zip(session.get_inputs(), example, strict=True)}
+        with torch.no_grad():
+            expected = tree_leaves(model(*example))
+        for actual, wanted in zip(session.run(None, feed), expected, strict=True):
+            assert_close(actual, wanted.numpy())
+    return report
 
 
 class TorchvisionConv(nn.Module):

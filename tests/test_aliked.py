@@ -1,6 +1,7 @@
 """ALIKED's score branch: a third party's trained network with four deformable convolutions."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch
@@ -13,8 +14,10 @@ from torch.export import Dim
 
 import ortdeform
 from cases import assert_close
-from graphs import plugin_nodes
+from graphs import op_types, plugin_nodes, run_stock
 from ortdeform_torch import export
+
+FORMS = ["standard", "mmcv", "unrolled"]
 
 
 class Deformable(nn.Module):
@@ -84,8 +87,9 @@ def scores(session, image):
     return session.run(None, {session.get_inputs()[0].name: image})[0]
 
 
-def test_the_standard_file_runs_on_four_plugin_nodes(isa, models, astronaut, tmp_path):
-    path = models / "aliked-t16.standard.onnx"
+@pytest.mark.parametrize("form", FORMS)
+def test_each_file_runs_on_four_plugin_nodes(isa, models, astronaut, tmp_path, form):
+    path = models / f"aliked-t16.{form}.onnx"
     assert plugin_nodes(ortdeform.optimize(path)) == ["DeformConv"] * 4
 
     options = onnxruntime.SessionOptions()
@@ -93,6 +97,16 @@ def test_the_standard_file_runs_on_four_plugin_nodes(isa, models, astronaut, tmp
     session = ortdeform.session(path, options)
     assert plugin_nodes(tmp_path / "as-run.onnx") == ["DeformConv"] * 4
     assert_close(scores(session, astronaut), np.load(models / "aliked-t16.scores.npy"))
+
+
+@pytest.mark.parametrize("standard", [False, True])
+@pytest.mark.parametrize("form", FORMS)
+def test_each_file_goes_to_stock_onnx_runtime(models, astronaut, form, standard):
+    optimized = ortdeform.optimize(models / f"aliked-t16.{form}.onnx", standard=standard)
+    onnx.checker.check_model(optimized, full_check=True)
+    assert "GatherND" not in op_types(optimized)
+    (actual,) = run_stock(optimized, {"image": astronaut})
+    assert_close(actual, np.load(models / "aliked-t16.scores.npy"))
 
 
 @pytest.mark.parametrize(("name", "widths"), [("t16", (8, 16, 32, 64)), ("n16", (16, 32, 64, 128))])

@@ -13,10 +13,8 @@ from torch import nn
 
 import ortdeform
 from cases import Draw, assert_close
-from graphs import all_nodes
+from graphs import run_stock, all_nodes
 from networks import with_random_offsets
-from ortdeform.graph import use_standard_nodes
-from ortdeform.runtime import rewritten_for_opening
 from ortdeform_torch import DeformConv2d, export
 
 DRAW = Draw(0)
@@ -54,19 +52,16 @@ def model_of(body, outputs=("Y",)):
     return model
 
 
-def run_stock(model, feed=FEED):
-    return onnxruntime.InferenceSession(model).run(None, feed)
-
-
 def remaining(model):
     """The operators that `optimize` leaves beside ours. The results must be unchanged."""
     optimized = ortdeform.optimize(model)
     onnx.checker.check_model(optimized)
     assert ortdeform.optimize(optimized) == optimized
     assert [o.name for o in optimized.graph.output] == [o.name for o in model.graph.output]
-    expected = run_stock(model.SerializeToString())
-    unfused = rewritten_for_opening(optimized, use_standard_nodes)
-    for results in (ortdeform.session(optimized).run(None, FEED), run_stock(unfused)):
+    expected = run_stock(model, FEED)
+    unfused = ortdeform.optimize(optimized, standard=True)
+    stock = [run_stock(form, FEED) for form in (optimized, unfused)]
+    for results in (ortdeform.session(optimized).run(None, FEED), *stock):
         for actual, wanted in zip(results, expected, strict=True):
             assert_close(actual, wanted)
     return sorted(node.op_type for node in all_nodes(optimized) if node.domain != "ortdeform")
@@ -137,7 +132,7 @@ def test_folding_reads_external_data(tmp_path):
         "DeformConv"
     ]
     assert_close(
-        ortdeform.session(tmp_path / "m.onnx").run(None, FEED)[0], run_stock(tmp_path / "m.onnx")[0]
+        ortdeform.session(tmp_path / "m.onnx").run(None, FEED)[0], run_stock(tmp_path / "m.onnx", FEED)[0]
     )
 
 
@@ -240,4 +235,4 @@ def test_sizes_that_may_differ_get_no_common_name():
         <float[1,1,1,1] W = {2}, float[1,1,3,1] tall = {1,1,1}> {
             A = ortdeform.DeformConv (X, W, offset) B = Conv (X, tall)
             S = Add (A, B) Y = Neg (S) }""")
-    assert ortdeform.optimize(model) == model
+    assert ortdeform.optimize(model).graph == model.graph

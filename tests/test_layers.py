@@ -16,12 +16,12 @@ from ortdeform_torch import (
 ROIS = torch.tensor([[0, 0.7, 1.2, 5.1, 4.3], [1, 2.2, 0.4, 6.7, 5.1]])
 
 
-@pytest.mark.parametrize(("modulated", "scale"), [(False, 1.0), (True, 0.5)])
-def test_a_fresh_convolution_is_a_plain_one(modulated, scale):
+@pytest.mark.parametrize("modulated", [False, True])
+def test_a_fresh_convolution_is_a_plain_one(modulated):
     window = {"stride": (2, 1), "padding": (1, 2), "dilation": (1, 2), "groups": 2}
     layer = DeformConv2d(4, 6, (3, 2), **window, offset_groups=2, modulated=modulated)
     x = torch.randn(2, 4, 9, 8)
-    assert_close(layer(x), F.conv2d(x, scale * layer.weight, layer.bias, **window))
+    assert_close(layer(x), F.conv2d(x, layer.weight, layer.bias, **window))
 
 
 def test_fresh_poolings_are_plain_ones():

@@ -71,7 +71,7 @@ def test_converts_inside_nested_functions_by_the_type_at_each_call():
     optimized = ortdeform.optimize(model)
     assert plugin_nodes(optimized) == ["DeformConv"]
     assert len(standard_convolutions(optimized)) == 1
-    assert [function.name for function in optimized.functions] == ["Unrelated"]
+    assert [function.name for function in optimized.functions] == ["Unrelated", "DeformConv"]
     assert ortdeform.optimize(optimized) == optimized
     assert_runs_like_stock(model, CASE.feed())
 

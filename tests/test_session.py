@@ -154,3 +154,10 @@ def test_cuda_gets_our_nodes_only_if_it_has_our_kernels(
     request = provider_rules.ProviderRequest(runtime, [provider_rules.CUDA], [{"device_id": "3"}])
     assert request.has_plugin_kernels() == has_kernels
     assert asked == ([3] if has_kernels else [])
+
+
+def test_a_model_that_onnx_runtime_saved_opens_again(tmp_path):
+    case, options = simple_conv(), onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "saved.onnx")
+    ortdeform.session(case.model(domain=""), options)
+    assert_close(ortdeform.session(tmp_path / "saved.onnx").run(None, case.feed())[0], case.eager())

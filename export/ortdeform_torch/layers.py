@@ -72,7 +72,9 @@ class DeformConv2d(torchvision.ops.DeformConv2d):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         if f"{prefix}weight" in state_dict:
-            was_plain = load_as_zero_if_absent(self.conv_offset, state_dict, f"{prefix}conv_offset.")
+            was_plain = load_as_zero_if_absent(
+                self.conv_offset, state_dict, f"{prefix}conv_offset."
+            )
             if self.modulated:
                 scale = _NEUTRAL_MASK_SCALE if was_plain else 1.0
                 state_dict.setdefault(f"{prefix}mask_scale", self.mask_scale.new_tensor(scale))
@@ -206,7 +208,7 @@ def _split_padding(
         return (0, 0), (0, 0)
     if isinstance(padding, str):
         raise ValueError(
-            f"DeformConv2d: padding is {padding!r}, expected numbers, 'valid', or 'same' at stride 1"
+            f"DeformConv2d: padding is {padding!r}, expected sizes, 'valid', or 'same' at stride 1"
         )
     return tuple(pair(padding)), (0, 0)
 

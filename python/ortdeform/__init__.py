@@ -3,8 +3,9 @@
 from importlib.metadata import version
 
 from .about import Info, info
-from .graph import optimize
-from .runtime import library_path, session
+from .library import library_path
+from .optimizing import optimize, optimize_file
+from .runtime import session
 
 __version__ = version("ortdeform")
-__all__ = ["Info", "info", "library_path", "optimize", "session"]
+__all__ = ["Info", "info", "library_path", "optimize", "optimize_file", "session"]

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 from . import _kernels
+from .library import import_onnxruntime, library_path
 from .providers import cuda_problem
-from .runtime import import_onnxruntime, library_path
 
 
 @dataclass(frozen=True)

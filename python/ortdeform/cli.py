@@ -11,6 +11,8 @@ import typer
 
 from . import about
 from .bench.command import run_bench
+from .bench.report import print_markdown
+from .optimizing import optimize_file
 
 _DEFAULT_THREADS = min(os.cpu_count() or 1, 8)
 
@@ -43,6 +45,23 @@ def info() -> None:
     for name, value in facts.items():
         text = ", ".join(value) if isinstance(value, tuple) else value
         typer.echo(f"{name.replace('_', ' '):<20}{text or 'none'}")
+
+
+@app.command()
+def optimize(
+    source: Annotated[Path, typer.Argument(metavar="IN", help="An ONNX file.")],
+    target: Annotated[Path, typer.Argument(metavar="OUT", help="It may be IN.")],
+    standard: Annotated[
+        bool, typer.Option("--standard", help="Write standard operators alone, for other runtimes.")
+    ] = False,
+) -> None:
+    """Convert a file's deformable nodes to the plugin's, and say what was done."""
+    with _errors_as_one_line():
+        report = optimize_file(source, target, standard=standard)
+    if report:
+        print_markdown(str(target), ["Action", "What", "How, or why"], report)
+    if not report.has_changes:
+        typer.echo(f"Nothing needed converting. Wrote {target}")
 
 
 @app.command()

@@ -61,7 +61,7 @@ class ProviderRequest:
             return True
         logger.warning(
             "This build has no kernels for %s, which gets standard DeformConv nodes instead. "
-            "Deformable pooling, and DeformConv below opset 19, go to a later provider.",
+            "Deformable pooling goes to a later provider.",
             leading,
         )
         return False

@@ -3,40 +3,19 @@
 from __future__ import annotations
 
 import os
-import sys
+import tempfile
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import _kernels
-from .graph import Rule, prepare_for_plugin, rewrite, use_standard_nodes
-from .model_files import ModelSource, embed_external_data, read_model, to_bytes
+from .graph import Rule, for_other_providers, for_plugin, rewrite
+from .library import import_onnxruntime, library_path
+from .model_files import ModelSource, is_too_large, load_model, save_model, to_proto
 from .providers import Provider, ProviderRequest
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
-
-_LIBRARY_NAMES = {"darwin": "libortdeform.dylib", "win32": "ortdeform.dll"}
-
-
-def library_path() -> str:
-    """The plugin's path, for `SessionOptions.register_custom_ops_library` or any other host."""
-    name = _LIBRARY_NAMES.get(sys.platform, "libortdeform.so")
-    return str(Path(_kernels.__file__).with_name(name))
-
-
-def import_onnxruntime() -> ModuleType:
-    try:
-        import onnxruntime
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            "ONNX Runtime is not installed. Install ortdeform with its `cpu` extra "
-            "(ortdeform[cpu]) or its `gpu` extra (ortdeform[gpu]), but not with both.",
-            name="onnxruntime",
-        ) from error
-    module: ModuleType = onnxruntime
-    return module
 
 
 def session(
@@ -54,25 +33,31 @@ def session(
     """
     onnxruntime = import_onnxruntime()
     request = ProviderRequest(onnxruntime, providers, provider_options)
-    rule = prepare_for_plugin if request.has_plugin_kernels() else use_standard_nodes
+    rule = for_plugin if request.has_plugin_kernels() else for_other_providers
 
     options = sess_options or onnxruntime.SessionOptions()
     options.register_custom_ops_library(library_path())
     kwargs.setdefault("enable_fallback", False)
-    opened = onnxruntime.InferenceSession(
-        rewritten_for_opening(model, rule), options, providers, provider_options, **kwargs
-    )
+    opened = open_rewritten(model, rule, options, providers, provider_options, **kwargs)
     request.expect_started(opened.get_providers())
     return opened
 
 
-def rewritten_for_opening(source: ModelSource, rule: Rule) -> str | bytes:
-    """What to open: the user's own file or bytes where no node has to change."""
-    model = read_model(source)
-    rewritten = rewrite(model, source, rule)
-    if rewritten is not None:
-        embed_external_data(rewritten, source)
-        return to_bytes(rewritten)
-    if isinstance(source, str | os.PathLike):
-        return os.fspath(source)
-    return source if isinstance(source, bytes) else to_bytes(model)
+def open_rewritten(source: ModelSource, rule: Rule, *args: Any, **kwargs: Any) -> InferenceSession:
+    """Open what `rule` makes of the model. The other arguments are `InferenceSession`'s."""
+    open_session = import_onnxruntime().InferenceSession
+    model = load_model(source)
+    report = rewrite(model, rule)
+    report.warn_if_plugin_is_needed()
+    if not report.has_changes and isinstance(source, str | os.PathLike | bytes):
+        return open_session(source, *args, **kwargs)
+    if not is_too_large(model):
+        return open_session(to_proto(model).SerializeToString(), *args, **kwargs)
+
+    # Only a file can hold this much. A session reads its file again when its providers change.
+    folder = tempfile.TemporaryDirectory(prefix="ortdeform-")
+    path = Path(folder.name) / "model.onnx"
+    save_model(model, path, data_name="model.data")
+    opened = open_session(path, *args, **kwargs)
+    weakref.finalize(opened, folder.cleanup)
+    return opened

@@ -1,6 +1,6 @@
 """Export to ONNX: trace the model, finish the file, check it, and only then put it in place."""
 
-import functools
+import logging
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -10,16 +10,16 @@ from typing import Any
 
 from torch import Tensor, nn
 
-import ortdeform
-from ortdeform.runtime import import_onnxruntime
+from ortdeform.library import import_onnxruntime
 
 from .check import check_file
 from .compare import Tolerance
 from .dimensions import examples_to_check, free_axes
 from .errors import ExportError, ParityError
+from .example import OWN_KERNEL, Example
 from .signature import Signature
 from .tracers import TraceRequest, trace_with_dynamo, trace_with_torchscript
-from .writing import write_model
+from .writing import FileFormat
 
 __all__ = ["ExportError", "ExportReport", "ParityError", "export"]
 
@@ -31,6 +31,8 @@ class ExportReport:
     """`dynamo` or `torchscript`."""
     differences: Mapping[str, float]
     """The largest absolute difference from eager, for each output and each deformable node."""
+    references: Mapping[str, str]
+    """For each function of another library that the model calls, what stood for it in eager."""
 
 
 def export(
@@ -86,9 +88,7 @@ def export(
     examples = examples_to_check(signature, axes, check_args) if check else []
     tolerance = Tolerance.for_types(signature.types(), rtol, atol)
 
-    write = functools.partial(
-        write_model, opset=opset_version, ir_version=ir_version, external_data=external_data
-    )
+    write = FileFormat(opset_version, ir_version, external_data).write
     tracers = {"dynamo": trace_with_dynamo, "torchscript": trace_with_torchscript}
     if dynamo is not None:
         del tracers["torchscript" if dynamo else "dynamo"]
@@ -99,20 +99,30 @@ def export(
             draft = Path(folder) / target.name
             try:
                 traced = tracer(request, Path(folder))
-                files = write(ortdeform.optimize(traced), draft)
+                files = write(traced, draft, optimized=True)
                 differences = {}
                 if check:
-                    unfused = write(traced, draft.with_name(f"unfused-{draft.name}"))[-1]
+                    unfused = draft.with_name(f"unfused-{draft.name}")
+                    write(traced, unfused, optimized=False)
                     differences = check_file(draft, unfused, signature, examples, tolerance)
             except ExportError as failure:
                 failures[name] = failure
                 continue
             for file in files:
                 file.replace(target.with_name(file.name))
-            return ExportReport(Path(path), name, differences)
+            return ExportReport(Path(path), name, differences, _references(examples))
 
     # A mismatch says more than a failure to trace, so it leads.
     ranked = sorted(failures.items(), key=lambda item: not isinstance(item[1], ParityError))
     leading = ranked[0][1]
     reasons = "\n".join(f"With the {name} exporter: {failure}" for name, failure in ranked)
     raise type(leading)(f"{path} was not written.\n{reasons}") from leading.__cause__
+
+
+def _references(examples: Sequence[Example]) -> dict[str, str]:
+    """A check that could not use a library's own kernel proves less, so the user is told."""
+    pairs = [pair for example in examples for pair in example.references.items()]
+    stand_ins = {function: used for function, used in pairs if used != OWN_KERNEL}
+    for function, used in stand_ins.items():
+        logging.getLogger("ortdeform").warning("%s was checked against %s", function, used)
+    return dict(pairs) | stand_ins

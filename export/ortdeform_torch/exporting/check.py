@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import ortdeform
-from ortdeform.runtime import import_onnxruntime
+from ortdeform.library import import_onnxruntime
 
 from .check_nodes import compare_node, deformable_nodes, with_outputs
 from .compare import Tolerance, compare_detections, compare_tensors

@@ -1,7 +1,8 @@
 """An example's inputs, and what eager PyTorch made of them."""
 
+import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 from ..operators.node import Operator
 from .intercept import Attributes, Interceptor, NodeInputs
 from .signature import Signature
+
+OWN_KERNEL = "its own kernel"
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,9 @@ class Example:
         self.label, self.inputs, self.is_resized = label, inputs, is_resized
         self._signature = signature
         recorder = _Recorder()
-        with recorder:
+        with recorder.active():
             self.outputs = signature.run_eager(inputs)
-        self.calls = recorder.calls
+        self.calls, self.references = recorder.calls, recorder.references
         self.selects_among_ties = recorder.saw_ties
 
     def with_noise(self) -> "Example":
@@ -53,6 +56,7 @@ class _Recorder(Interceptor):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Call] = []
+        self.references: dict[str, str] = {}
         self.saw_ties = False
 
     def handle(self, operator: Operator, inputs: NodeInputs, attributes: Attributes) -> Tensor:
@@ -61,6 +65,19 @@ class _Recorder(Interceptor):
         # Copies, because an in-place ReLU may follow.
         self.calls.append(Call(operator, attributes, features.clone(), output.clone()))
         return output
+
+    def choose(self, function: str, ours: Tensor, run_its_own: Callable[[], Tensor]) -> Tensor:
+        """A library's own kernel is the better judge, where it has one for the CPU."""
+        index = len(self.calls) - 1
+        try:
+            theirs = run_its_own()
+        except Exception as error:  # Each library has its own way to say that it needs a GPU.
+            cause = textwrap.shorten(f"{type(error).__name__}: {error}", 120)
+            self.references[function] = f"ortdeform's PyTorch operator, as its own raises {cause}"
+            return ours
+        self.references.setdefault(function, OWN_KERNEL)
+        self.calls[index:] = [replace(self.calls[index], output=theirs.clone())]
+        return theirs
 
     def pass_on(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         result = func(*args, **kwargs)

@@ -1,12 +1,14 @@
 """Catching each deformable operator that a model calls, whichever library it comes from."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..adapters import adapted_functions
 from ..operators.deform_conv import deform_conv_node
 from ..operators.node import OPERATORS, Operator
 
@@ -17,8 +19,17 @@ Attributes = Mapping[str, Any]
 class Interceptor(TorchFunctionMode):
     """While active, sends deformable operators to `handle`, and all else to `pass_on`."""
 
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with adapted_functions(self.choose), self:
+            yield
+
     def handle(self, operator: Operator, inputs: NodeInputs, attributes: Attributes) -> Tensor:
-        raise NotImplementedError
+        return operator.eager(*inputs, **attributes)
+
+    def choose(self, function: str, ours: Tensor, run_its_own: Callable[[], Tensor]) -> Tensor:
+        """The result of another library's function, which `handle` has just computed our way."""
+        return ours
 
     def pass_on(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return func(*args, **kwargs)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from .errors import ExportError
+from .intercept import Interceptor
 
 KeyPath = tuple[Any, ...]
 
@@ -42,7 +43,8 @@ class Signature:
         self.inputs = self.flatten(args)
         self.input_names = _choose_names("input_names", input_names, _names(self.input_paths))
 
-        results = self._run_reference(self.inputs)
+        with Interceptor().active():
+            results = self._run_reference(self.inputs)
         self.output_paths = [path for path, _ in results]
         self._output_types = {_expect_tensor(path, leaf).dtype for path, leaf in results}
         defaults = [

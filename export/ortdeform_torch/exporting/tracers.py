@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from ortdeform.graph.domain import DOMAIN, DOMAIN_VERSION
 
+from ..adapters import adapted_functions
 from ..operators.node import Operator
 from .detector_resize import resize_as_eager_does
 from .dimensions import FreeAxis
@@ -37,10 +38,10 @@ class TraceRequest:
 
     def run(self, model: nn.Module, writer: Interceptor, **arguments: Any) -> Any:
         signature = self.signature
-        with _contained(bool(self.options.get("verbose"))):
+        with _contained(bool(self.options.get("verbose"))), adapted_functions(writer.choose):
             return torch.onnx.export(
                 _FlatModel(signature, model, writer).eval(),
-                tuple(tensor.clone() for tensor in signature.inputs),
+                ([tensor.clone() for tensor in signature.inputs],),
                 input_names=signature.input_names,
                 output_names=signature.output_names,
                 opset_version=self.opset_version,
@@ -49,7 +50,7 @@ class TraceRequest:
 
 
 def trace_with_dynamo(request: TraceRequest, folder: Path) -> onnx.ModelProto:
-    shapes: tuple[dict[int, Any], ...] = tuple({} for _ in request.signature.inputs)
+    shapes: list[dict[int, Any]] = [{} for _ in request.signature.inputs]
     for axis in request.axes:
         shapes[axis.input][axis.axis] = axis.spec
     program = request.run(
@@ -86,7 +87,7 @@ class _FlatModel(nn.Module):
         self._signature = signature
         self._writer = writer
 
-    def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         with self._writer:
             return tuple(self._signature.call(self.model, inputs))
 

@@ -1,32 +1,39 @@
-"""Writing a graph as a file of the versions that were asked for."""
+"""Writing a traced graph as a file of the versions that were asked for."""
 
+import functools
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-import onnx_ir as ir
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+from ortdeform.graph import for_anywhere, rewrite
+from ortdeform.model_files import data_files, is_too_large, load_model, save_model
 
 from .errors import ExportError
 
 _DEFAULT_IR_VERSION = 9  # The newest that ONNX Runtime 1.17 reads.
-_MAX_INLINE_BYTES = 2_000_000_000  # A protobuf holds 2 GiB, and the graph needs some of that.
 
 
-def write_model(
-    graph: onnx.ModelProto, path: Path, opset: int, ir_version: int | None, external_data: bool
-) -> list[Path]:
-    """Return the files written, in the order in which to publish them."""
-    model = ir.serde.deserialize_model(graph)
-    if model.opset_imports.get("", opset) != opset:
-        raise ExportError(f"the model needs opset {model.opset_imports['']}, not {opset}")
-    model.opset_imports[""] = opset
-    # The metadata holds stack traces, with the paths of the user's machine.
-    ClearMetadataAndDocStringPass()(model)
-    lowest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
-    model.ir_version = ir_version or max(_DEFAULT_IR_VERSION, lowest)
+@dataclass(frozen=True)
+class FileFormat:
+    opset: int
+    ir_version: int | None
+    external_data: bool
 
-    tensors = [value.const_value for value in model.graph.initializers.values()]
-    too_large = sum(tensor.nbytes for tensor in tensors if tensor is not None) > _MAX_INLINE_BYTES
-    data = path.with_name(f"{path.name}.data") if external_data or too_large else None
-    ir.save(model, path, format="protobuf", external_data=data.name if data else None)
-    return [data, path] if data and data.exists() else [path]
+    def write(self, traced: onnx.ModelProto, path: Path, *, optimized: bool) -> list[Path]:
+        """Return the files written, in the order in which to publish them."""
+        model = load_model(traced)
+        if (opset := model.opset_imports.setdefault("", self.opset)) != self.opset:
+            raise ExportError(f"the model needs opset {opset}, not {self.opset}")
+        # The metadata holds stack traces, with the paths of the user's machine.
+        ClearMetadataAndDocStringPass()(model)
+        if optimized:
+            rule = functools.partial(for_anywhere, may_raise_opset=False)
+            rewrite(model, rule).warn_if_plugin_is_needed()
+        lowest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+        model.ir_version = self.ir_version or max(_DEFAULT_IR_VERSION, lowest)
+
+        is_split = self.external_data or is_too_large(model)
+        save_model(model, path, f"{path.name}.data" if is_split else None)
+        return [*data_files(model), path]

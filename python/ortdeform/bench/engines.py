@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from packaging.version import Version
 
 from ..graph.single_node import single_node_model
-from ..runtime import import_onnxruntime, session
+from ..library import import_onnxruntime
+from ..runtime import session
 from .layers import Array, Layer
 from .poolings import Pooling
 from .timing import timing_options

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..graph import use_standard_nodes
-from ..runtime import import_onnxruntime, rewritten_for_opening, session
+from ..graph import for_other_runtimes
+from ..library import import_onnxruntime
+from ..runtime import open_rewritten, session
 from .report import milliseconds, print_markdown, with_progress
 from .timing import best_times, timing_options
 
@@ -79,12 +80,9 @@ def time_model(path: Path, input_specs: Iterable[str], threads: int, rounds: int
 
 
 def _open_without_plugin(path: Path, threads: int) -> Any:
-    onnxruntime = import_onnxruntime()
-    errors = onnxruntime.capi.onnxruntime_pybind11_state
+    errors = import_onnxruntime().capi.onnxruntime_pybind11_state
     try:
-        return onnxruntime.InferenceSession(
-            rewritten_for_opening(path, use_standard_nodes), timing_options(threads)
-        )
+        return open_rewritten(path, for_other_runtimes, timing_options(threads))
     except (errors.Fail, errors.NotImplemented):  # It has no kernel for one of the nodes.
         return None
 

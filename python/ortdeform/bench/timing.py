@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _kernels
-from ..runtime import import_onnxruntime
+from ..library import import_onnxruntime
 
 
 def best_times(

@@ -1,60 +1,58 @@
 """Graph rewrites: everything foreign reaches the plugin through these."""
 
-import copy
-from collections.abc import Callable
-from typing import Literal
+from collections.abc import Callable, Collection
 
-import onnx
 import onnx_ir as ir
-from onnx_ir.passes.common import RemoveUnusedNodesPass
+from onnx_ir.passes.common import RemoveInitializersFromInputsPass
 
-from ..model_files import ModelSource, embed_external_data, folder_of, read_model
-from .domain import expect_known_version
-from .editing import convolutions
-from .fuse_mask import fuse_mask
-from .fuse_relu import fuse_relu
-from .fuse_scale import fuse_scale
+from .domain import OP_TYPES, expect_known_version
+from .fallbacks import add_fallbacks, inline_fallbacks
+from .foreign_nodes import convert_foreign_nodes
+from .fusion import fuse_neighbours
+from .report import Report
 from .residual_shapes import name_residual_shapes
-from .standard_conv import use_plugin_nodes, use_standard_nodes
+from .standard_conv import use_plugin_nodes
+from .unrolled import recover_unrolled
 
-__all__ = ["Rule", "optimize", "prepare_for_plugin", "rewrite", "use_standard_nodes"]
-
-Rule = Callable[[ir.Model], bool]
-"""Edits a model, and says whether it changed anything."""
-
-
-def optimize(model: ModelSource, *, precision: Literal["float32"] = "float32") -> onnx.ModelProto:
-    """Return a copy of `model` whose `DeformConv` nodes are the plugin's, fused where they can be.
-
-    `model` is a path, bytes or a `ModelProto`. A file's external data is loaded into the result.
-    Nodes that the plugin has no kernel for, such as those in float64, stay as they are.
-    """
-    if precision != "float32":
-        raise ValueError(f"precision is {precision!r}, expected 'float32'")
-    original = read_model(model)
-    optimized = rewrite(original, model, prepare_for_plugin) or copy.deepcopy(original)
-    embed_external_data(optimized, model)
-    return optimized
+Rule = Callable[[ir.Model, Report], None]
+"""Edits a model, and notes each change."""
 
 
-def prepare_for_plugin(model: ir.Model) -> bool:
-    converted, fused = use_plugin_nodes(model), False
-    for conv in convolutions(model.graph.all_nodes()):
-        while fuse_mask(conv) or fuse_scale(conv) or fuse_relu(conv):
-            fused = True
-    if fused:
-        RemoveUnusedNodesPass()(model)
-    return name_residual_shapes(model) or converted or fused
-
-
-def rewrite(model: onnx.ModelProto, source: ModelSource, rule: Rule) -> onnx.ModelProto | None:
-    """Return what `rule` makes of the `model` read from `source`, or None if it changes nothing."""
+def rewrite(model: ir.Model, rule: Rule) -> Report:
     expect_known_version(model)
-    editable = ir.serde.deserialize_model(model)
-    if folder := folder_of(source):
-        ir.external_data.set_base_dir(editable.graph, folder)
-    if not rule(editable):
-        return None
-    rewritten = ir.serde.serialize_model(editable)
-    rewritten.graph.sparse_initializer.extend(model.graph.sparse_initializer)  # onnx-ir drops them.
-    return rewritten
+    ir_version, inputs = model.ir_version, list(model.graph.inputs)
+    if ir_version < 4:  # Until then every initializer was an input, and yet a constant.
+        RemoveInitializersFromInputsPass()(model)
+        model.ir_version = 4
+    report = Report()
+    rule(model, report)
+    if not report.has_changes:
+        model.ir_version, model.graph.inputs[:] = ir_version, inputs
+    return report
+
+
+def for_plugin(model: ir.Model, report: Report) -> None:
+    convert_foreign_nodes(model, report)
+    recover_unrolled(model, report)
+    use_plugin_nodes(model, report)
+    fuse_neighbours(model, report)
+    name_residual_shapes(model, report)
+
+
+def for_anywhere(model: ir.Model, report: Report, may_raise_opset: bool = True) -> None:
+    """The plugin's nodes, each with a standard form for a host that lacks the plugin."""
+    for_plugin(model, report)
+    add_fallbacks(model, report, may_raise_opset)
+
+
+def for_other_runtimes(model: ir.Model, report: Report, op_types: Collection[str] = OP_TYPES) -> None:
+    """Standard operators in place of `op_types`, unless the report says why they cannot be."""
+    convert_foreign_nodes(model, report)
+    recover_unrolled(model, report)
+    if add_fallbacks(model, report):
+        inline_fallbacks(model, report, op_types)
+
+
+def for_other_providers(model: ir.Model, report: Report) -> None:
+    """The poolings stay ours: their standard forms are long, and our CPU kernels stand behind."""
+    for_other_runtimes(model, report, ["DeformConv"])

@@ -1,54 +1,59 @@
-"""What the rewrites share: finding our nodes, reading constants, and absorbing a neighbour."""
+"""The edits that the rewrites share."""
 
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
+from onnx_ir.passes.common import InlinePass
 
 from .domain import DOMAIN
 
-# What exporters leave between a constant or a shape, and its use.
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "Identity": np.asarray,
-    "Add": np.add,
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-}
-_ATTRIBUTE_TYPES = {
-    **dict.fromkeys(["dilations", "kernel_shape", "pads", "strides"], ir.AttributeType.INTS),
-    **dict.fromkeys(["group", "mask_in_offset", "offset_group", "relu"], ir.AttributeType.INT),
-}
+
+class Inserter:
+    """Puts standard nodes before one node. A list among their inputs becomes a constant."""
+
+    def __init__(self, node: ir.Node) -> None:
+        assert node.graph is not None
+        self._node, self._graph = node, node.graph
+        self._names = (f"{node.outputs[0].name}/before_{number}" for number in itertools.count())
+
+    def __call__(
+        self, op_type: str, *inputs: ir.Value | list[int] | None, **attributes: Any
+    ) -> ir.Value:
+        values = [
+            self("Constant", value=ir.tensor(x, ir.DataType.INT64)) if isinstance(x, list) else x
+            for x in inputs
+        ]
+        output = ir.val(next(self._names))
+        inserted = ir.node(op_type, values, attributes, outputs=[output], name=output.name)
+        self._graph.insert_before(self._node, inserted)
+        return output
 
 
-def convolutions(nodes: Iterable[ir.Node], domain: str = DOMAIN) -> list[ir.Node]:
-    return [node for node in nodes if is_convolution(node, domain)]
+def make_ours(
+    node: ir.Node, op_type: str, inputs: Sequence[ir.Value | None], attributes: Mapping[str, Any]
+) -> None:
+    """Turn a node into one of ours, with its name, place and output unchanged."""
+    node.domain, node.op_type = DOMAIN, op_type
+    node.resize_inputs(max(index for index, value in enumerate(inputs) if value) + 1)
+    for index in range(len(node.inputs)):
+        node.replace_input_with(index, inputs[index])
+    node.attributes.clear()
+    for attribute in ir.convenience.convert_attributes(attributes):
+        node.attributes.add(attribute)
 
 
-def is_convolution(node: ir.Node, domain: str = DOMAIN) -> bool:
-    """A malformed `DeformConv` does not count: it is left for its kernel to refuse, by name."""
-    return (
-        (node.domain, node.op_type) == (domain, "DeformConv")
-        and all(input_at(node, index) for index in range(3))
-        and all(a.type == _ATTRIBUTE_TYPES.get(name, a.type) for name, a in node.attributes.items())
-    )
-
-
-def is_standard(node: ir.Node, *op_types: str) -> bool:
-    return node.domain == "" and node.op_type in op_types
-
-
-def input_at(node: ir.Node, index: int) -> ir.Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None
-
-
-def only_reader(value: ir.Value) -> ir.Node | None:
-    """The one node that reads `value`, once and in the same graph, if nothing else does."""
-    uses, producer = list(value.uses()), value.producer()
-    if len(uses) != 1 or value.is_graph_output() or producer is None:
-        return None
-    return uses[0].node if uses[0].node.graph is producer.graph else None
+def replace_constant(node: ir.Node, index: int, array: NDArray[Any]) -> None:
+    """Give the node a new tensor as that input, because another node may share the old one."""
+    assert node.graph is not None
+    names = (f"{node.outputs[0].name}/folded_{number}" for number in itertools.count())
+    name = next(name for name in names if name not in node.graph.initializers)
+    value = ir.val(name, const_value=ir.tensor(array))
+    node.graph.register_initializer(value)
+    node.resize_inputs(max(len(node.inputs), index + 1))
+    node.replace_input_with(index, value)
 
 
 def absorb(node: ir.Node, reader: ir.Node) -> None:
@@ -60,65 +65,16 @@ def absorb(node: ir.Node, reader: ir.Node) -> None:
     reader.graph.remove(reader, safe=True)
 
 
-def channel_count(value: ir.Value | None) -> int | None:
-    if value is None:
-        return None
-    if value.shape is not None and len(value.shape) == 4 and isinstance(value.shape[1], int):
-        return value.shape[1]
-    producer = value.producer()
-    weights = filters_of(producer) if producer and is_standard(producer, "Conv") else None
-    return None if weights is None else int(weights.shape.numpy()[0])
+def inline_functions_holding(model: ir.Model, is_wanted: Callable[[ir.Node], bool]) -> None:
+    """A function's types and attributes are only known where it is called. Ours stay whole."""
+    holders: set[ir.OperatorIdentifier] = set()
 
+    def holds(function: ir.Function) -> bool:
+        return function.domain != DOMAIN and any(
+            is_wanted(node) or node.op_identifier() in holders for node in function.all_nodes()
+        )
 
-def filters_of(conv: ir.Node) -> ir.TensorProtocol | None:
-    """A two-dimensional convolution's stored weights, for their shape and type. Nothing is read."""
-    value = input_at(conv, 1)
-    tensor = (
-        ir.convenience.get_const_tensor(value) if value and not value.is_graph_input() else None
-    )
-    return tensor if tensor is not None and len(tensor.shape) == 4 else None
-
-
-def constant_of(value: ir.Value | None, depth: int = 6) -> NDArray[Any] | None:
-    """The value's contents, if they are the same in every run and `depth` nodes make them."""
-    if value is None or value.is_graph_input():  # Even with an initializer, a caller can set it.
-        return None
-    if (tensor := ir.convenience.get_const_tensor(value)) is not None:
-        is_out_of_reach = isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir
-        return None if is_out_of_reach else tensor.numpy()
-    node = value.producer()
-    if node is None or depth == 0 or not is_standard(node, "Gather", "Div", *_ARITHMETIC):
-        return None
-    if node.op_type == "Gather":
-        return _gathered_channel_count(node)
-    operands = [constant_of(operand, depth - 1) for operand in node.inputs]
-    if any(operand is None for operand in operands):
-        return None
-    if node.op_type == "Div":
-        return _quotient(*operands)
-    return np.asarray(_ARITHMETIC[node.op_type](*operands))
-
-
-def per_channel_constant(value: ir.Value | None, channels: int) -> NDArray[np.float64] | None:
-    """One number for each channel, if that is how the constant broadcasts against NCHW."""
-    constant = constant_of(value)
-    if constant is None:
-        return None
-    if (1,) * (4 - constant.ndim) + constant.shape not in [(1, 1, 1, 1), (1, channels, 1, 1)]:
-        return None
-    return np.broadcast_to(constant.astype(np.float64).flatten(), channels)
-
-
-def _gathered_channel_count(gather: ir.Node) -> NDArray[np.int64] | None:
-    shape = gather.inputs[0].producer() if gather.inputs[0] else None
-    if shape is None or not is_standard(shape, "Shape") or shape.attributes:
-        return None
-    index, channels = constant_of(gather.inputs[1]), channel_count(shape.inputs[0])
-    if index is None or channels is None or (index != 1).any():
-        return None
-    return np.full_like(index, channels)
-
-
-def _quotient(dividend: Any, divisor: Any) -> NDArray[Any] | None:
-    are_sizes = dividend.dtype == np.int64 and (dividend >= 0).all() and (divisor > 0).all()
-    return np.asarray(dividend // divisor) if are_sizes else None
+    while found := {key for key, f in model.functions.items() if key not in holders and holds(f)}:
+        holders |= found
+    if holders:
+        InlinePass(lambda function: function.identifier() in holders)(model)

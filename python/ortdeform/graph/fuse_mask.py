@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from .editing import channel_count, constant_of, input_at, is_standard, only_reader
+from .reading import channel_count, input_at, ints_of, is_standard, only_reader
 
 _OFFSET, _MASK = 2, 4
 _CHANNEL_AXES = (1, -3)
@@ -67,7 +67,7 @@ def _joined(concat: ir.Node) -> _Channels | None:
 
 
 def _split_span(split: ir.Node, output: ir.Value, channels: int) -> tuple[int, int] | None:
-    sizes = _ints(split, 1, "split", [channels // len(split.outputs)] * len(split.outputs))
+    sizes = ints_of(split, 1, "split", [channels // len(split.outputs)] * len(split.outputs))
     if split.attributes.get_int("axis", 0) not in _CHANNEL_AXES or sum(sizes) != channels:
         return None
     index = split.outputs.index(output)
@@ -75,16 +75,8 @@ def _split_span(split: ir.Node, output: ir.Value, channels: int) -> tuple[int, i
 
 
 def _slice(node: ir.Node, channels: int) -> tuple[int, int] | None:
-    starts, ends = _ints(node, 1, "starts", []), _ints(node, 2, "ends", [])
-    axes, steps = _ints(node, 3, "axes", [0]), _ints(node, 4, "steps", [1])
+    starts, ends = ints_of(node, 1, "starts", []), ints_of(node, 2, "ends", [])
+    axes, steps = ints_of(node, 3, "axes", [0]), ints_of(node, 4, "steps", [1])
     if len(starts) == len(ends) == len(axes) == 1 and axes[0] in _CHANNEL_AXES and steps == [1]:
         return slice(starts[0], ends[0]).indices(channels)[:2]
     return None
-
-
-def _ints(node: ir.Node, index: int, attribute: str, default: list[int]) -> list[int]:
-    """An input, which old opsets have as an attribute. Empty if it is not constant."""
-    if (value := input_at(node, index)) is None:
-        return list(node.attributes.get_ints(attribute, default))
-    constant = constant_of(value)
-    return [] if constant is None else constant.flatten().tolist()

@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from .editing import absorb, is_standard, only_reader
+from .editing import absorb
+from .reading import is_standard, only_reader
 
 
 def fuse_relu(conv: ir.Node) -> bool:

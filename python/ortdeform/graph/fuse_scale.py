@@ -10,7 +10,8 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from .editing import absorb, constant_of, input_at, is_standard, only_reader, per_channel_constant
+from .editing import absorb, replace_constant
+from .reading import constant_of, input_at, is_standard, only_reader, per_channel_constant
 
 _WEIGHTS, _BIAS = 1, 3
 Affine = tuple[NDArray[Any], NDArray[Any]]
@@ -42,13 +43,8 @@ def fuse_scale(conv: ir.Node) -> bool:
         return False
 
     absorb(conv, reader)
-    conv.resize_inputs(max(len(conv.inputs), _BIAS + 1))
-    assert conv.graph is not None
     for index, array in folded.items():
-        # New tensors, because another node may share the old ones.
-        value = ir.val(f"{conv.outputs[0].name}/folded_{index}", const_value=ir.tensor(array))
-        conv.graph.register_initializer(value)
-        conv.replace_input_with(index, value)
+        replace_constant(conv, index, array)
     return True
 
 

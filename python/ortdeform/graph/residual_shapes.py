@@ -10,7 +10,16 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from .editing import convolutions, filters_of, is_convolution, is_standard, per_channel_constant
+from .reading import (
+    convolutions,
+    filters_of,
+    input_at,
+    is_convolution,
+    is_standard,
+    per_channel_constant,
+    window_of,
+)
+from .report import Report
 
 _SHAPE_KEEPING = (
     *("BatchNormalization", "Clip", "Elu", "Gelu", "HardSigmoid", "HardSwish", "Identity"),
@@ -26,8 +35,8 @@ class _Size(NamedTuple):
     plus: int = 0
     per: int = 1
 
-    def through_window(self, padding_less_reach: int, stride: int) -> "_Size":
-        plus = self.plus + self.per * (padding_less_reach + stride)
+    def through_window(self, margin: int, stride: int) -> "_Size":
+        plus = self.plus + self.per * (margin + stride)
         return self._replace(plus=plus, per=self.per * stride)
 
     def __str__(self) -> str:
@@ -42,14 +51,14 @@ class _Shape(NamedTuple):
     width: _Size
 
 
-def name_residual_shapes(model: ir.Model) -> bool:
-    """Say whether any shape was written."""
+def name_residual_shapes(model: ir.Model, report: Report) -> None:
     changed = False
     for graph in model.graphs():
         if convolutions(graph):
             for pair, shape in _proven_sums(graph):
                 changed |= _show_alike(pair, shape)
-    return changed
+    if changed:
+        report.add("added", None, "shapes that let ONNX Runtime fuse residual sums")
 
 
 def _proven_sums(graph: ir.Graph) -> list[tuple[list[ir.Value], _Shape]]:
@@ -75,25 +84,15 @@ def _proven_sums(graph: ir.Graph) -> list[tuple[list[ir.Value], _Shape]]:
 
 
 def _convolved(node: ir.Node, x: ir.Value, shapes: dict[ir.Value, _Shape]) -> _Shape | None:
-    weights, attributes = filters_of(node), node.attributes
-    pads, strides = attributes.get_ints("pads", [0] * 4), attributes.get_ints("strides", [1, 1])
-    dilations = attributes.get_ints("dilations", [1, 1])
-    is_explicit = attributes.get_string("auto_pad", "NOTSET") == "NOTSET"
-    if weights is None or not is_explicit or (len(pads), len(strides), len(dilations)) != (4, 2, 2):
+    weights, window = filters_of(input_at(node, 1)), window_of(node)
+    if weights is None or window is None:
         return None
-
-    outputs, group_inputs, *kernel = weights.shape.numpy()
-    channels = group_inputs * attributes.get_int("group", 1)
+    outputs, group_inputs, *_ = weights.shape.numpy()
+    channels = group_inputs * node.attributes.get_int("group", 1)
     fresh = _Shape(weights.dtype, _Size(x, 0), channels, _Size(x, 2), _Size(x, 3))
     before = shapes.setdefault(x, fresh)
-
-    def side(size: _Size, i: int) -> _Size:
-        reach = dilations[i] * (kernel[i] - 1) + 1
-        return size.through_window(pads[i] + pads[i + 2] - reach, strides[i])
-
-    return before._replace(
-        channels=outputs, height=side(before.height, 0), width=side(before.width, 1)
-    )
+    height, width = map(_Size.through_window, (before.height, before.width), *window)
+    return before._replace(channels=outputs, height=height, width=width)
 
 
 def _show_alike(pair: list[ir.Value], shape: _Shape) -> bool:

@@ -1,0 +1,170 @@
+"""Other libraries' autograd functions, said with our operators.
+
+Every layer of mmcv, detectron2 and DCNv2 ends in one of these functions, so adapting them covers
+subclasses and direct calls too. The libraries are never imported, and copies of their code are
+common, so a function is known by its class's name and by its parameters' names.
+"""
+
+import contextlib
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from unittest import mock
+
+from torch import Tensor
+from torch.autograd import Function
+
+from .operators.deform_conv import deform_conv2d
+from .operators.deform_psroi_pool import deform_psroi_pool
+from .operators.deform_roi_pool import deform_roi_pool
+from .operators.node import pair
+
+Sizes = int | Sequence[int]
+Chooser = Callable[[str, Tensor, Callable[[], Tensor]], Tensor]
+"""Takes a function's name, our result and a call of its own code, and returns the result to use."""
+
+
+def _convolution(
+    input: Tensor,
+    offset: Tensor,
+    weight: Tensor,
+    mask: Tensor | None = None,
+    bias: Tensor | bool | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    deformable_groups: int = 1,
+    im2col_step: int = 0,
+) -> Tensor:
+    kernel = [int(size) for size in weight.shape[2:]]
+    channels = [groups * int(weight.shape[1]), 2 * deformable_groups * kernel[0] * kernel[1]]
+    if (found := [int(input.shape[1]), int(offset.shape[1])]) != channels:
+        raise ValueError(f"DeformConv: input and offset have {found} channels, expected {channels}")
+    if mask is not None:
+        window = zip(input.shape[2:], kernel, *map(pair, (stride, padding, dilation)), strict=True)
+        plane = [(n + 2 * pad - d * (k - 1) - 1) // step + 1 for n, k, step, pad, d in window]
+        offset, mask = _as_read(offset, plane), _as_read(mask, plane)
+    bias = bias if isinstance(bias, Tensor) else None  # In v1 it is a flag, and always False.
+    return deform_conv2d(input, offset, weight, bias, stride, padding, dilation, mask)
+
+
+def _as_read(given: Tensor, plane: list[int]) -> Tensor:
+    """The v2 kernels take a larger tensor's first values, and DyHead and DBNet rely on that."""
+    batch, channels, height, width = given.shape
+    if height == plane[0] and width == plane[1]:
+        return given
+    if height * width < plane[0] * plane[1]:
+        raise ValueError(
+            f"DeformConv: offset or mask has shape {list(given.shape)}, "
+            f"which is smaller than the output's height and width, {plane}"
+        )
+    return given.flatten(1)[:, : channels * plane[0] * plane[1]].reshape(batch, channels, *plane)
+
+
+def _roi_pool(
+    input: Tensor,
+    rois: Tensor,
+    offset: Tensor | None,
+    output_size: Sizes,
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = 0,
+    gamma: float = 0.1,
+) -> Tensor:
+    if offset is not None and offset.dim() == 1 and offset.numel() == 0:
+        offset = None
+    ratio = int(sampling_ratio)
+    return deform_roi_pool(input, rois, offset, output_size, spatial_scale, ratio, gamma)
+
+
+def _psroi_pool(
+    input: Tensor,
+    rois: Tensor,
+    offset: Tensor,
+    spatial_scale: float,
+    pooled_size: int,
+    output_dim: int,
+    no_trans: bool,
+    group_size: int = 1,
+    part_size: int | None = None,
+    sample_per_part: int = 4,
+    trans_std: float = 0.0,
+) -> Tensor:
+    layout = output_dim, group_size, pooled_size, part_size or 0, sample_per_part
+    shifts = None if no_trans else offset
+    return deform_psroi_pool(input, rois, shifts, *layout, spatial_scale, trans_std)
+
+
+_ADAPTERS: dict[str, Callable[..., Tensor]] = {
+    # mmcv
+    "DeformConv2dFunction": _convolution,
+    "ModulatedDeformConv2dFunction": _convolution,
+    "DeformRoIPoolFunction": _roi_pool,
+    # Copies of mmcv's code from before it left mmdetection, as in BasicSR and DBNet
+    "DeformConvFunction": _convolution,
+    "ModulatedDeformConvFunction": _convolution,
+    # detectron2
+    "_DeformConv": _convolution,
+    "_ModulatedDeformConv": _convolution,
+    # DCNv2, and its older copy in CenterNet
+    "_DCNv2": _convolution,
+    "_DCNv2Pooling": _psroi_pool,
+    "DCNv2Function": _convolution,
+    "DCNv2PoolingFunction": _psroi_pool,
+}
+_SYNONYMS = {"data": "input", "deform_groups": "deformable_groups"}
+
+
+@contextlib.contextmanager
+def adapted_functions(choose: Chooser) -> Iterator[None]:
+    """While active, this thread's calls of the known functions run our operators."""
+    with contextlib.ExitStack() as stack:
+        for function in set(_subclasses(Function)):
+            adapter = _ADAPTERS.get(function.__name__)
+            if adapter and "forward" in vars(function) and _takes_its_arguments(adapter, function):
+                _adapt(function, adapter, choose, stack)
+        yield
+
+
+def _subclasses(base: type[Function]) -> Iterator[type[Function]]:
+    for derived in base.__subclasses__():
+        yield derived
+        yield from _subclasses(derived)
+
+
+def _takes_its_arguments(adapter: Callable[..., Tensor], function: type[Function]) -> bool:
+    _context, *names = inspect.signature(function.forward).parameters
+    return {_SYNONYMS.get(name, name) for name in names} <= {*inspect.signature(adapter).parameters}
+
+
+def _adapt(
+    function: type[Function],
+    adapter: Callable[..., Tensor],
+    choose: Chooser,
+    stack: contextlib.ExitStack,
+) -> None:
+    own, thread = function.forward, threading.get_ident()
+    name = f"{function.__module__}.{function.__name__}"
+    parameters = inspect.signature(adapter).parameters
+    # Before PyTorch 1.3 a function was an object, which kept its settings and was called.
+    is_object = not isinstance(vars(function)["forward"], staticmethod)
+
+    def forward(context: Any, *args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() != thread:
+            return own(context, *args, **kwargs)
+        bound = inspect.signature(own).bind(context, *args, **kwargs)
+        bound.apply_defaults()
+        _context, *arguments = bound.arguments.items()
+        settings = {key: value for key, value in vars(context).items() if key in parameters}
+        ours = adapter(**settings | {_SYNONYMS.get(key, key): value for key, value in arguments})
+        return choose(name, ours, lambda: own(context, *args, **kwargs))
+
+    # Programs keep `function.apply` under names of their own, but it looks `forward` up each time.
+    if is_object:
+        stack.enter_context(mock.patch.object(function, "__call__", forward))
+    else:
+        stack.enter_context(mock.patch.object(function, "forward", staticmethod(forward)))
+    if symbolic := vars(function).get("symbolic"):  # TorchScript would write its node instead.
+        delattr(function, "symbolic")
+        stack.callback(setattr, function, "symbolic", symbolic)

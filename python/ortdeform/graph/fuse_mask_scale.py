@@ -1,0 +1,35 @@
+"""DeformConv(X, W, offset, B, s * mask) = DeformConv(X, s * W, offset, B, mask)
+
+Here s is one constant, such as the 2 of a mask that is `2 * sigmoid`.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from .editing import replace_constant
+from .reading import constant_of, input_at, is_standard, only_reader
+
+_WEIGHTS, _MASK = 1, 4
+
+
+def fuse_mask_scale(conv: ir.Node) -> bool:
+    mask = input_at(conv, _MASK)
+    product = mask.producer() if mask is not None and only_reader(mask) else None
+    if product is None or not is_standard(product, "Mul"):
+        return False
+    for factor, unscaled in zip(product.inputs, reversed(product.inputs), strict=True):
+        scale = constant_of(factor)
+        if scale is None or scale.size != 1 or scale.ndim > 3:  # It must not add an axis.
+            continue
+        if (weights := constant_of(conv.inputs[_WEIGHTS])) is None:
+            return False
+        with np.errstate(all="ignore"):
+            scaled = weights * scale.reshape(()).astype(weights.dtype)
+        if not np.isfinite(scaled).all():  # float16 can overflow.
+            return False
+        replace_constant(conv, _WEIGHTS, scaled)
+        conv.replace_input_with(_MASK, unscaled)
+        assert product.graph is not None
+        product.graph.remove(product, safe=True)
+        return True
+    return False

@@ -1,0 +1,42 @@
+"""Folding each convolution's neighbours into it, and saying which had to stay."""
+
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from .fuse_mask import fuse_mask
+from .fuse_mask_scale import fuse_mask_scale
+from .fuse_relu import fuse_relu
+from .fuse_scale import fuse_scale
+from .reading import convolutions, is_standard, only_reader
+from .report import Report
+
+_FUSIONS = {
+    "the mask's scale": fuse_mask_scale,
+    "the mask's sigmoid": fuse_mask,
+    "a scale or bias": fuse_scale,
+    "ReLU": fuse_relu,
+}
+
+
+def fuse_neighbours(model: ir.Model, report: Report) -> None:
+    has_fused = False
+    for conv in convolutions(model.graph.all_nodes()):
+        fused = []
+        while name := next((name for name, fuse in _FUSIONS.items() if fuse(conv)), None):
+            fused.append(name)
+        if fused:
+            report.add("fused", conv, f"with {', '.join(dict.fromkeys(fused))}")
+            has_fused = True
+        for reader in conv.outputs[0].consumers():
+            if is_standard(reader, "BatchNormalization", "Relu"):
+                report.add("left", reader, _obstacle(conv))
+    if has_fused:
+        RemoveUnusedNodesPass()(model)
+
+
+def _obstacle(conv: ir.Node) -> str:
+    if only_reader(conv.outputs[0]) is None:
+        return "the convolution's result is also read elsewhere"
+    if conv.attributes.get_int("relu"):
+        return "it follows the convolution's ReLU"
+    return "its values or the convolution's are not constant, or would overflow"

@@ -1,0 +1,82 @@
+"""`optimize`, from a model to a model, and from a file to a file."""
+
+import copy
+import itertools
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Literal
+
+import onnx
+import onnx_ir as ir
+
+from .graph import for_anywhere, for_other_runtimes, rewrite
+from .graph.report import Report
+from .model_files import ModelSource, data_files, is_too_large, load_model, save_model, to_proto
+
+Precision = Literal["float32"]
+
+
+def optimize(
+    model: ModelSource, *, precision: Precision = "float32", standard: bool = False
+) -> onnx.ModelProto:
+    """Return a copy of `model` whose deformable nodes are the plugin's, fused where they can be.
+
+    `model` is a path, bytes or a `ModelProto`. A file's external data is loaded into the result.
+    The result also runs without the plugin, or else the `ortdeform` logger says why not.
+    `standard` gives standard operators alone, for other runtimes.
+    """
+    editable = load_model(model)
+    report = _optimize(editable, precision, standard)
+    report.warn_if_plugin_is_needed()
+    if not report.has_changes and isinstance(model, onnx.ModelProto):
+        return copy.deepcopy(model)
+    return to_proto(editable)
+
+
+def optimize_file(
+    source: str | os.PathLike[str],
+    target: str | os.PathLike[str],
+    *,
+    precision: Precision = "float32",
+    standard: bool = False,
+) -> Report:
+    """Write what `optimize` gives, whole or not at all, and say what was done. `target` may be
+    `source`. It has external data if `source` has, or if it is over 2 GB."""
+    path = Path(target).resolve()
+    if path.is_dir() or not path.parent.is_dir():
+        raise ValueError(f"Cannot write {target}: expected a file's name in a folder that exists")
+    model = load_model(source)
+    has_data = bool(data_files(model))
+    report = _optimize(model, precision, standard)
+    data = _unused_data_path(path) if has_data or is_too_large(model) else None
+
+    # Beside the target, so that the last step is a rename.
+    with tempfile.TemporaryDirectory(prefix=".ortdeform-", dir=path.parent) as folder:
+        draft = Path(folder) / path.name
+        save_model(model, draft, data.name if data else None)
+        if path.exists():
+            for file in Path(folder).iterdir():
+                shutil.copymode(path, file)
+        if data and data_files(model):
+            draft.with_name(data.name).replace(data)
+            report.add("added", None, f"its weights, in {data.name!r}")
+        draft.replace(path)
+    return report
+
+
+def _optimize(model: ir.Model, precision: Precision, standard: bool) -> Report:
+    if precision != "float32":
+        raise ValueError(f"precision is {precision!r}, expected 'float32'")
+    report = rewrite(model, for_other_runtimes if standard else for_anywhere)
+    if standard and (problem := report.why_plugin_is_needed):
+        raise ValueError(f"The model {problem}")
+    return report
+
+
+def _unused_data_path(path: Path) -> Path:
+    """Two files cannot be replaced as one, and another model may read the old data: it stays."""
+    suffixes = itertools.chain([""], (f".{number}" for number in itertools.count(1)))
+    candidates = (path.with_name(f"{path.name}{suffix}.data") for suffix in suffixes)
+    return next(candidate for candidate in candidates if not os.path.lexists(candidate))
