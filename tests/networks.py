@@ -23,7 +23,9 @@ def assert_exports(model, examples, path, **options):
     report = export(model, examples[0], path, **options)
     session = ortdeform.session(path)
     for example in examples:
-        feed = {entry.name: x.numpy() for entry, x in zip(session.get_inputs(), example, strict=True)}
+        feed = {
+            entry.name: x.numpy() for entry, x in zip(session.get_inputs(), example, strict=True)
+        }
         with torch.no_grad():
             expected = tree_leaves(model(*example))
         for actual, wanted in zip(session.run(None, feed), expected, strict=True):

@@ -22,7 +22,9 @@ def needs_gpu():
 
 class _DCNv2(Function):
     @staticmethod
-    def forward(ctx, input, offset, mask, weight, bias, stride, padding, dilation, deformable_groups):
+    def forward(
+        ctx, input, offset, mask, weight, bias, stride, padding, dilation, deformable_groups
+    ):
         return needs_gpu()
 
     @staticmethod
@@ -68,7 +70,9 @@ def old_conv(input, offset, mask, weight, bias, *settings):
 
 
 def torchvision_conv(input, offset, mask, weight, bias, stride, padding, dilation, _):
-    return torchvision.ops.deform_conv2d(input, offset, weight, bias, stride, padding, dilation, mask)
+    return torchvision.ops.deform_conv2d(
+        input, offset, weight, bias, stride, padding, dilation, mask
+    )
 
 
 def our_pooling(input, rois, offset, scale, size, channels, no_trans, group, part, samples, gamma):
@@ -100,7 +104,9 @@ class Network(nn.Module):
 
 @pytest.mark.parametrize("dynamo", [True, False])
 @pytest.mark.parametrize("convolve", [dcn_v2_conv, old_conv])
-def test_it_exports_without_a_gpu_and_says_what_it_compared_with(tmp_path, caplog, convolve, dynamo):
+def test_it_exports_without_a_gpu_and_says_what_it_compared_with(
+    tmp_path, caplog, convolve, dynamo
+):
     model, path = Network(convolve, dcn_v2_pooling), tmp_path / "model.onnx"
     axes = {"image": {2: "height", 3: "width"}, "rois": {0: "count"}}
     report = export(model, AllOperators.example(), path, dynamo=dynamo, dynamic_axes=axes)
@@ -142,7 +148,9 @@ def test_other_threads_keep_the_librarys_own_code():
 
 
 def test_a_fork_that_computes_something_else_is_found_out(tmp_path, monkeypatch):
-    def forward(ctx, input, offset, mask, weight, bias, stride, padding, dilation, deformable_groups):
+    def forward(
+        ctx, input, offset, mask, weight, bias, stride, padding, dilation, deformable_groups
+    ):
         return torchvision_conv(input, -offset, mask, weight, bias, stride, padding, dilation, None)
 
     monkeypatch.setattr(_DCNv2, "forward", staticmethod(forward))

@@ -210,7 +210,9 @@ def test_opset_22_is_reported_for_poolings_alone(tmp_path):
         model = simple_case(op_type).model()
         model.opset_import[0].version, model.ir_version = 22, 10
         onnx.save(model, path := tmp_path / f"{op_type}.onnx")
-        left = [note.detail for note in ortdeform.optimize_file(path, path) if note.action == "left"]
+        left = [
+            note.detail for note in ortdeform.optimize_file(path, path) if note.action == "left"
+        ]
         assert len(left) == (op_type in POOLINGS)
         assert all("needs the plugin" in detail for detail in left)
     case = simple_case("DeformConv")

@@ -11,7 +11,7 @@ import ortdeform
 from graphs import input_shapes, plugin_nodes
 from networks import TorchvisionConv, with_random_offsets
 from ortdeform_torch import DeformConv2d, ParityError, export
-from ortdeform_torch.demo.detector import build_detector
+from ortdeform_torch.demo.detector import Design, build_detector
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def test_tied_proposals_excuse_a_right_file_but_not_a_wrong_one(tmp_path, shift)
         if torch.onnx.is_in_onnx_export():
             detections[0]["boxes"] = detections[0]["boxes"] + shift
 
-    untrained = build_detector(shorter_side=128)
+    untrained = build_detector(Design(), shorter_side=128)
     untrained.register_forward_hook(misplace)
     with pytest.raises(ParityError, match="'boxes' differs") if shift else nullcontext():
         export(untrained, ([torch.zeros(3, 160, 200)],), tmp_path / "model.onnx", dynamo=False)

@@ -22,7 +22,9 @@ MMCV = {**PAIRS, "groups": 2, "deform_groups": 3}
 DCNV2 = {**PAIRS, "deformable_groups": 3}
 OPENVINO = {"strides": [2, 1], "pads": [3, 3, 1, 1], "dilations": [1, 2], "kernel_shape": [3, 2]}
 INTS = {"stride": 1, "padding": 1, "dilation": 1, "groups": 1, "deform_groups": 1}
-POOL = simple_pooling("DeformRoIPool").with_attributes(spatial_scale=0.5, sampling_ratio=2, gamma=0.3)
+POOL = simple_pooling("DeformRoIPool").with_attributes(
+    spatial_scale=0.5, sampling_ratio=2, gamma=0.3
+)
 MMCV_POOL = {**POOL.attributes, "sampling_ratio": 2.0}
 
 NODES = [
@@ -48,7 +50,9 @@ NODES = [
 def foreign_model(name, inputs, attributes, opset=11, constants=("W", "B")):
     domain, op_type = name.split("::")
     model = single_node_model(op_type, inputs, {}, domain=domain, constants=constants)
-    model.graph.node[0].attribute.extend(map(onnx.helper.make_attribute, attributes, attributes.values()))
+    model.graph.node[0].attribute.extend(
+        map(onnx.helper.make_attribute, attributes, attributes.values())
+    )
     model.opset_import[0].version, model.ir_version = opset, 6
     if domain:
         model.opset_import.add(domain=domain, version=1)
@@ -75,7 +79,9 @@ def assert_converts(model, expected, feed, tolerance=1e-4):
 def test_each_node(name, case, order, attributes, opset, has_domain):
     inputs = {key: case.inputs[key] for key in order.split()}
     name = name if has_domain else name[name.index("::") :]
-    optimized = assert_converts(foreign_model(name, inputs, attributes, opset), case.eager(), inputs)
+    optimized = assert_converts(
+        foreign_model(name, inputs, attributes, opset), case.eager(), inputs
+    )
     assert "Flatten" not in op_types(optimized)
 
 
@@ -150,7 +156,9 @@ WIDE_INPUTS = {key: array.astype(np.float64) for key, array in V1_INPUTS.items()
     ],
 )
 def test_a_node_that_cannot_be_converted_is_named(name, inputs, attributes, cause):
-    with pytest.raises(ValueError, match=f"{name.lstrip(':')} 'layer' cannot be converted.*{cause}"):
+    with pytest.raises(
+        ValueError, match=f"{name.lstrip(':')} 'layer' cannot be converted.*{cause}"
+    ):
         ortdeform.session(foreign_model(name, inputs, attributes))
 
 

@@ -13,7 +13,7 @@ from torch import nn
 
 import ortdeform
 from cases import Draw, assert_close
-from graphs import run_stock, all_nodes
+from graphs import all_nodes, run_stock
 from networks import with_random_offsets
 from ortdeform_torch import DeformConv2d, export
 
@@ -132,7 +132,8 @@ def test_folding_reads_external_data(tmp_path):
         "DeformConv"
     ]
     assert_close(
-        ortdeform.session(tmp_path / "m.onnx").run(None, FEED)[0], run_stock(tmp_path / "m.onnx", FEED)[0]
+        ortdeform.session(tmp_path / "m.onnx").run(None, FEED)[0],
+        run_stock(tmp_path / "m.onnx", FEED)[0],
     )
 
 

@@ -15,7 +15,9 @@ from unrolling import export_unrolled
 
 
 class Layer(nn.Module):
-    def __init__(self, kernel=(3, 3), groups=1, offset_groups=1, modulated=True, bias=True, **window):
+    def __init__(
+        self, kernel=(3, 3), groups=1, offset_groups=1, modulated=True, bias=True, **window
+    ):
         super().__init__()
         taps = offset_groups * kernel[0] * kernel[1]
         self.offset = nn.Conv2d(6, 2 * taps, kernel, **window)
@@ -72,7 +74,9 @@ def test_random_layers_become_one_node(seed, fold, tmp_path):
     onnx.checker.check_model(optimized, full_check=True)
     assert plugin_nodes(optimized) == ["DeformConv"]
     assert set(op_types(optimized)) <= {"Constant", "Conv", "DeformConv", "Mul", "Sigmoid"}
-    assert_close(ortdeform.session(optimized).run(None, {"x": x.numpy()})[0], layer(x).detach().numpy())
+    assert_close(
+        ortdeform.session(optimized).run(None, {"x": x.numpy()})[0], layer(x).detach().numpy()
+    )
 
 
 def test_the_modulated_sample(test_data):
@@ -112,7 +116,14 @@ def bend_the_grid(model):
             node.attribute[0].t.CopyFrom(numpy_helper.from_array(grid))
 
 
-@pytest.mark.parametrize(("tamper", "cause"), [(reflect_the_border, "results differ"), (drop_a_corner, "results differ"), (bend_the_grid, "not regular")])
+@pytest.mark.parametrize(
+    ("tamper", "cause"),
+    [
+        (reflect_the_border, "results differ"),
+        (drop_a_corner, "results differ"),
+        (bend_the_grid, "not regular"),
+    ],
+)
 def test_a_look_alike_is_left_alone(tamper, cause, tmp_path):
     model = export_unrolled(Layer(padding=1).eval(), torch.randn(1, 6, 9, 9))
     tamper(model)

@@ -16,7 +16,9 @@ def export_unrolled(module, x, opset=17, **variant):
     file = io.BytesIO()
     try:
         with warnings.catch_warnings(action="ignore"):
-            torch.onnx.export(module, (x,), file, opset_version=opset, dynamo=False, input_names=["x"])
+            torch.onnx.export(
+                module, (x,), file, opset_version=opset, dynamo=False, input_names=["x"]
+            )
     finally:
         torch.onnx.unregister_custom_op_symbolic("torchvision::deform_conv2d", 12)
     return onnx.load_from_string(file.getvalue())

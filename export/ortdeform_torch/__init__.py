@@ -8,8 +8,10 @@ if not (find_spec("torch") and find_spec("torchvision")):
         "(ortdeform[torch])."
     )
 
+from .conversion import deformify, deformify_pooling, offset_parameters, parameter_groups
 from .exporting import ExportError, ExportReport, ParityError, export
 from .layers import DeformConv2d, DeformPSRoIPool, DeformRoIPool
+from .multi_scale import MultiScaleDeformRoIPool
 from .operators.deform_conv import deform_conv2d
 from .operators.deform_psroi_pool import deform_psroi_pool
 from .operators.deform_roi_pool import deform_roi_pool
@@ -20,9 +22,14 @@ __all__ = [
     "DeformRoIPool",
     "ExportError",
     "ExportReport",
+    "MultiScaleDeformRoIPool",
     "ParityError",
     "deform_conv2d",
     "deform_psroi_pool",
     "deform_roi_pool",
+    "deformify",
+    "deformify_pooling",
     "export",
+    "offset_parameters",
+    "parameter_groups",
 ]

@@ -5,8 +5,10 @@ from fnmatch import fnmatchcase
 
 import torch
 from torch import nn
+from torchvision.ops import MultiScaleRoIAlign
 
 from .layers import DeformConv2d, DeformPSRoIPool, DeformRoIPool
+from .multi_scale import MultiScaleDeformRoIPool
 
 _OFFSET_BRANCHES = {
     DeformConv2d: "conv_offset",
@@ -49,6 +51,35 @@ def deformify(
         if layer in replacements:
             model.set_submodule(name, replacements[layer])
     return model
+
+
+def deformify_pooling(
+    detector: nn.Module, pattern: str = "*box_roi_pool", *, channels: int | None = None
+) -> nn.Module:
+    """Make each `MultiScaleRoIAlign` whose name matches the glob deformable, and return `detector`.
+
+    `channels` are those of the feature maps, and by default `detector.backbone.out_channels`.
+    """
+    pools = {
+        name: module
+        for name, module in detector.named_modules()
+        if name and type(module) is MultiScaleRoIAlign
+    }
+    matches = [name for name in pools if fnmatchcase(name, pattern)]
+    if not matches:
+        raise ValueError(
+            f"{pattern!r} matches no plain MultiScaleRoIAlign. The candidates are: {_listed(pools)}"
+        )
+    channels = channels or getattr(getattr(detector, "backbone", None), "out_channels", None)
+    if channels is None:
+        raise ValueError("The model has no backbone.out_channels, so `channels` must be given")
+
+    like = next(detector.parameters(), torch.empty(0))
+    for name in matches:
+        with torch.random.fork_rng(devices=[]):
+            pool = MultiScaleDeformRoIPool(pools[name], channels)
+        detector.set_submodule(name, pool.to(like.device, like.dtype).train(pools[name].training))
+    return detector
 
 
 def offset_parameters(model: nn.Module) -> list[nn.Parameter]:

@@ -45,7 +45,10 @@ class Block(nn.Module):
 
 @pytest.mark.parametrize("dynamo", [True, False])
 def test_v1_matches_its_own_kernel(dynamo, tmp_path):
-    examples, path = [(torch.randn(2, 8, 11, 12),), (torch.randn(3, 8, 16, 9),)], tmp_path / "m.onnx"
+    examples, path = (
+        [(torch.randn(2, 8, 11, 12),), (torch.randn(3, 8, 16, 9),)],
+        tmp_path / "m.onnx",
+    )
     report = assert_exports(Block(False, 1), examples, path, dynamo=dynamo, dynamic_axes=FREE_SIZES)
     assert plugin_nodes(path) == ["DeformConv"]
     assert "Relu" not in op_types(path)
@@ -75,7 +78,12 @@ class Detections(nn.Module):
     def forward(self, image):
         (found,) = self.detector.inference([{"image": image}], do_postprocess=False)
         boxes, masks = found.pred_boxes.tensor, found.pred_masks
-        return {"boxes": boxes, "scores": found.scores, "labels": found.pred_classes, "masks": masks}
+        return {
+            "boxes": boxes,
+            "scores": found.scores,
+            "labels": found.pred_classes,
+            "masks": masks,
+        }
 
 
 def test_mask_rcnn_with_deformable_stages(tmp_path):

@@ -122,7 +122,9 @@ def by_roi_align(x, rois, offset, size, scale, ratio, gamma):
 
 
 @pytest.mark.parametrize("dynamo", [True, False])
-@pytest.mark.parametrize("layer", ["DeformRoIPool", "DeformRoIPoolPack", "ModulatedDeformRoIPoolPack"])
+@pytest.mark.parametrize(
+    "layer", ["DeformRoIPool", "DeformRoIPoolPack", "ModulatedDeformRoIPoolPack"]
+)
 def test_poolings(layer, dynamo, tmp_path):
     widths = (3, 16) if layer.endswith("Pack") else ()
     model = getattr(ops, layer)((2, 3), *widths, spatial_scale=0.8, sampling_ratio=2, gamma=0.2)

@@ -32,7 +32,7 @@ DESIGNS = {
 
 def main(
     out: Annotated[Path, typer.Argument(help="Folder for the runs. Finished ones are kept.")],
-    steps: Annotated[int, typer.Option(min=20)] = 2500,
+    steps: Annotated[int, typer.Option(min=1)] = 2500,
     seeds: Annotated[int, typer.Option(min=1)] = 2,
     test_scenes: Annotated[int, typer.Option(min=1)] = 300,
 ) -> None:

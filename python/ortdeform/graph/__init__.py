@@ -45,7 +45,9 @@ def for_anywhere(model: ir.Model, report: Report, may_raise_opset: bool = True) 
     add_fallbacks(model, report, may_raise_opset)
 
 
-def for_other_runtimes(model: ir.Model, report: Report, op_types: Collection[str] = OP_TYPES) -> None:
+def for_other_runtimes(
+    model: ir.Model, report: Report, op_types: Collection[str] = OP_TYPES
+) -> None:
     """Standard operators in place of `op_types`, unless the report says why they cannot be."""
     convert_foreign_nodes(model, report)
     recover_unrolled(model, report)

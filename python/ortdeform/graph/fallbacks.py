@@ -42,7 +42,9 @@ def add_fallbacks(model: ir.Model, report: Report, may_raise_opset: bool = True)
         if _is_ours(node) and node.op_type != "DeformConv":
             _complete_pooling(node, report)
             if opset >= _FIRST_OPSET_WITHOUT_ROI_ALIGN:
-                report.add("left", node, f"ONNX Runtime 1.32 needs the plugin for it at opset {opset}")
+                report.add(
+                    "left", node, f"ONNX Runtime 1.32 needs the plugin for it at opset {opset}"
+                )
     for op_type in op_types:
         body = _body(op_type, model.opset_imports[""])
         present = model.functions.get((DOMAIN, op_type, ""))
@@ -55,7 +57,9 @@ def add_fallbacks(model: ir.Model, report: Report, may_raise_opset: bool = True)
 
 def inline_fallbacks(model: ir.Model, report: Report, op_types: Collection[str]) -> None:
     """Put the functions that `add_fallbacks` gave in the place of our nodes."""
-    nodes = [node for node in model.graph.all_nodes() if _is_ours(node) and node.op_type in op_types]
+    nodes = [
+        node for node in model.graph.all_nodes() if _is_ours(node) and node.op_type in op_types
+    ]
     if not nodes:
         return
     for node in nodes:
