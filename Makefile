@@ -3,7 +3,7 @@ BIN := .venv/bin
 TORCH := torch==2.14.1 torchvision==0.29.1
 CONDA_CREATE := micromamba create --quiet --yes --channel conda-forge python=3.12 pip
 NATIVE_SOURCES := $(shell find ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
-PYTHON_SOURCES := $(shell find python export -name '*.py' -o -name '*.onnxtxt')
+PYTHON_SOURCES := $(shell find python export -name '*.py' -o -name '*.onnxtxt' -o -name '*.html')
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(NATIVE_SOURCES) $(PYTHON_SOURCES)
 found = $$(sed -n 's/^$(1)_INCLUDE_DIR:PATH=//p' build/find-headers/CMakeCache.txt)
 

@@ -3,9 +3,25 @@
 from importlib.metadata import version
 
 from .about import Info, info
+from .detection.detector import Detections, Detector
+from .detection.images import ImageError
+from .detection.preprocessing import Preprocessing
 from .library import library_path
 from .optimizing import optimize, optimize_file
+from .plotting import plot
 from .runtime import session
 
 __version__ = version("ortdeform")
-__all__ = ["Info", "info", "library_path", "optimize", "optimize_file", "session"]
+__all__ = [
+    "Detections",
+    "Detector",
+    "ImageError",
+    "Info",
+    "Preprocessing",
+    "info",
+    "library_path",
+    "optimize",
+    "optimize_file",
+    "plot",
+    "session",
+]

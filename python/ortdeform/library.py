@@ -1,6 +1,8 @@
-"""Finding the plugin, and ONNX Runtime to load it."""
+"""Finding the plugin, and the packages that only an extra installs."""
 
+import contextlib
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
@@ -13,6 +15,24 @@ def library_path() -> str:
     """The plugin's path, for `SessionOptions.register_custom_ops_library` or any other host."""
     name = _LIBRARY_NAMES.get(sys.platform, "libortdeform.so")
     return str(Path(_kernels.__file__).with_name(name))
+
+
+def is_runtime_error(error: BaseException) -> bool:
+    """ONNX Runtime's own exceptions have no common base."""
+    return type(error).__module__.startswith("onnxruntime")
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the import of what only that extra installs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error.name} is not installed. Install ortdeform with its `{extra}` extra "
+            f"(ortdeform[{extra}]).",
+            name=error.name,
+        ) from error
 
 
 def import_onnxruntime() -> ModuleType:

@@ -4,13 +4,13 @@ import copy
 import itertools
 import os
 import shutil
-import tempfile
 from pathlib import Path
 from typing import Literal
 
 import onnx
 import onnx_ir as ir
 
+from .files import FilePath, draft_of
 from .graph import for_anywhere, for_other_runtimes, rewrite
 from .graph.report import Report
 from .model_files import ModelSource, data_files, is_too_large, load_model, save_model, to_proto
@@ -36,33 +36,25 @@ def optimize(
 
 
 def optimize_file(
-    source: str | os.PathLike[str],
-    target: str | os.PathLike[str],
+    source: FilePath,
+    target: FilePath,
     *,
     precision: Precision = "float32",
     standard: bool = False,
 ) -> Report:
     """Write what `optimize` gives, whole or not at all, and say what was done. `target` may be
     `source`. It has external data if `source` has, or if it is over 2 GB."""
-    path = Path(target).resolve()
-    if path.is_dir() or not path.parent.is_dir():
-        raise ValueError(f"Cannot write {target}: expected a file's name in a folder that exists")
-    model = load_model(source)
-    has_data = bool(data_files(model))
-    report = _optimize(model, precision, standard)
-    data = _unused_data_path(path) if has_data or is_too_large(model) else None
-
-    # Beside the target, so that the last step is a rename.
-    with tempfile.TemporaryDirectory(prefix=".ortdeform-", dir=path.parent) as folder:
-        draft = Path(folder) / path.name
+    with draft_of(target) as draft:
+        model, path = load_model(source), Path(target).resolve()
+        has_data = bool(data_files(model))
+        report = _optimize(model, precision, standard)
+        data = _unused_data_path(path) if has_data or is_too_large(model) else None
         save_model(model, draft, data.name if data else None)
-        if path.exists():
-            for file in Path(folder).iterdir():
-                shutil.copymode(path, file)
         if data and data_files(model):
+            if path.exists():
+                shutil.copymode(path, draft.with_name(data.name))
             draft.with_name(data.name).replace(data)
             report.add("added", None, f"its weights, in {data.name!r}")
-        draft.replace(path)
     return report
 
 

@@ -17,6 +17,14 @@ _PASSIVE_PROVIDERS = {"AzureExecutionProvider"}
 logger = logging.getLogger("ortdeform")
 
 
+def providers_for(name: str, device: int) -> list[Provider]:
+    """`name` is `cpu`, `cuda`, or ONNX Runtime's own name for a provider."""
+    provider = {"cpu": CPU, "cuda": CUDA}.get(name.lower(), name)
+    if provider == CPU and device != 0:
+        raise ValueError(f"device is {device}, but the provider is the CPU: choose 'cuda'")
+    return [CPU] if provider == CPU else [(provider, {"device_id": device}), CPU]
+
+
 def cuda_problem(onnxruntime: ModuleType | None, device: int = 0) -> str | None:
     """Why the CUDA provider cannot run our kernels, or None if it can."""
     if onnxruntime is None or CUDA not in onnxruntime.get_available_providers():

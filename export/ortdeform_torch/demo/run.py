@@ -30,6 +30,7 @@ def run_demo(out: Path) -> None:
         ([images[0]],),
         model_path,
         input_names=["image"],
+        class_names=CLASS_NAMES,
         dynamic_shapes=([{1: "height", 2: "width"}],),
         check_args=[([image],) for image in images[1:]],
     )

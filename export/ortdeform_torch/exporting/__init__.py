@@ -10,6 +10,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ortdeform import Preprocessing
+from ortdeform.detection.metadata import ClassNames, Metadata, read_class_names
 from ortdeform.library import import_onnxruntime
 
 from .check import check_file
@@ -49,6 +51,8 @@ def export(
     ir_version: int | None = None,
     dynamo: bool | None = None,
     external_data: bool = False,
+    preprocessing: Preprocessing | None = None,
+    class_names: ClassNames | None = None,
     check: bool = True,
     check_args: Sequence[tuple[Any, ...]] = (),
     rtol: float | None = None,
@@ -66,6 +70,8 @@ def export(
         ir_version: By default 9, or the lowest that `opset_version` allows.
         dynamo: True or False forces an exporter. By default, the first whose file passes is used.
         external_data: Put the weights in `<path>.data`. A model over 2 GB always gets that.
+        preprocessing: What `ortdeform.Detector` must do to a picture before the model gets it.
+        class_names: The names of labels 0, 1 and so on, or a file that has one on each line.
         check: False skips running the file.
         check_args: More examples like `args` to check. A free dimension that none of them varies
             is tried at a second size that is made from `args`.
@@ -88,7 +94,8 @@ def export(
     examples = examples_to_check(signature, axes, check_args) if check else []
     tolerance = Tolerance.for_types(signature.types(), rtol, atol)
 
-    write = FileFormat(opset_version, ir_version, external_data).write
+    metadata = Metadata(preprocessing, read_class_names(class_names))
+    write = FileFormat(opset_version, ir_version, external_data, metadata).write
     tracers = {"dynamo": trace_with_dynamo, "torchscript": trace_with_torchscript}
     if dynamo is not None:
         del tracers["torchscript" if dynamo else "dynamo"]

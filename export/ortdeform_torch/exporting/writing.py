@@ -7,6 +7,7 @@ from pathlib import Path
 import onnx
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
+from ortdeform.detection.metadata import Metadata
 from ortdeform.graph import for_anywhere, rewrite
 from ortdeform.model_files import data_files, is_too_large, load_model, save_model
 
@@ -20,6 +21,7 @@ class FileFormat:
     opset: int
     ir_version: int | None
     external_data: bool
+    metadata: Metadata
 
     def write(self, traced: onnx.ModelProto, path: Path, *, optimized: bool) -> list[Path]:
         """Return the files written, in the order in which to publish them."""
@@ -28,6 +30,7 @@ class FileFormat:
             raise ExportError(f"the model needs opset {opset}, not {self.opset}")
         # The metadata holds stack traces, with the paths of the user's machine.
         ClearMetadataAndDocStringPass()(model)
+        self.metadata.write(model)
         if optimized:
             rule = functools.partial(for_anywhere, may_raise_opset=False)
             rewrite(model, rule).warn_if_plugin_is_needed()

@@ -4,7 +4,7 @@ import json
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ..graph import for_other_runtimes
 from ..library import import_onnxruntime
+from ..providers import Provider
 from ..runtime import open_rewritten, session
 from .report import milliseconds, print_markdown, with_progress
 from .timing import best_times, timing_options
@@ -64,25 +65,29 @@ class ModelTimes:
         )
 
 
-def time_model(path: Path, input_specs: Iterable[str], threads: int, rounds: int) -> ModelTimes:
+def time_model(
+    path: Path, input_specs: Iterable[str], providers: Sequence[Provider], threads: int, rounds: int
+) -> ModelTimes:
     """Each of `input_specs` is `NAME=1x3x608x800` for random values, or `NAME=FILE.npy`."""
-    ours = session(path, timing_options(threads))
+    ours = session(path, timing_options(threads), providers)
     feed = _make_feed(ours.get_inputs(), input_specs)
     engines = {"with": lambda: ours.run(None, feed)}
-    if stock := _open_without_plugin(path, threads):
+    if stock := _open_without_plugin(path, providers, threads):
         engines["without"] = lambda: stock.run(None, feed)
     turns = [
         best_times(engines, rounds=1) for _ in with_progress(range(rounds), "Timing the model")
     ]
     best = {name: min(times[name] for times in turns) for name in engines}
     shapes = {name: array.shape for name, array in feed.items()}
-    return ModelTimes(shapes, best["with"], best.get("without"), _profile(path, feed, threads))
+    return ModelTimes(
+        shapes, best["with"], best.get("without"), _profile(path, feed, providers, threads)
+    )
 
 
-def _open_without_plugin(path: Path, threads: int) -> Any:
+def _open_without_plugin(path: Path, providers: Sequence[Provider], threads: int) -> Any:
     errors = import_onnxruntime().capi.onnxruntime_pybind11_state
     try:
-        return open_rewritten(path, for_other_runtimes, timing_options(threads))
+        return open_rewritten(path, for_other_runtimes, timing_options(threads), providers)
     except (errors.Fail, errors.NotImplemented):  # It has no kernel for one of the nodes.
         return None
 
@@ -115,11 +120,11 @@ def _make_input(entry: Any, spec: str | None) -> NDArray[Any]:
     return np.random.default_rng(0).random(shape).astype(_NUMPY_TYPES.get(element, element))
 
 
-def _profile(path: Path, feed: Feed, threads: int) -> list[NodeTime]:
+def _profile(path: Path, feed: Feed, providers: Sequence[Provider], threads: int) -> list[NodeTime]:
     with tempfile.TemporaryDirectory() as folder:
         options = timing_options(threads)
         options.enable_profiling, options.profile_file_prefix = True, str(Path(folder) / "profile")
-        profiled = session(path, options)
+        profiled = session(path, options, providers)
         for _ in range(_PROFILED_RUNS):
             profiled.run(None, feed)
         events = json.loads(Path(profiled.end_profiling()).read_text(encoding="utf-8"))

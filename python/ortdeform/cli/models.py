@@ -1,53 +1,30 @@
-"""The `ortdeform` command."""
+"""The commands about the installation and about model files."""
 
-import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from . import about
-from .bench.command import run_bench
-from .bench.report import print_markdown
-from .optimizing import optimize_file
+from .. import about
+from ..bench.command import run_bench
+from ..bench.report import print_markdown
+from ..optimizing import optimize_file
+from ..providers import providers_for
+from . import options
 
 _DEFAULT_THREADS = min(os.cpu_count() or 1, 8)
 
-app = typer.Typer(
-    help="Deformable convolution and deformable RoI pooling for ONNX Runtime.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
 
-
-@contextlib.contextmanager
-def _errors_as_one_line() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        # ONNX Runtime's own exceptions have no common base.
-        is_runtimes = type(error).__module__.startswith("onnxruntime")
-        if not (is_runtimes or isinstance(error, ImportError | MemoryError | OSError | ValueError)):
-            raise
-        typer.echo(f"Error: {' '.join(str(error).split())}", err=True)
-        raise typer.Exit(1) from error
-
-
-@app.command()
 def info() -> None:
     """Say what was built, and what this machine can use."""
-    with _errors_as_one_line():
-        facts = dataclasses.asdict(about.info())
+    facts = dataclasses.asdict(about.info())
     for name, value in facts.items():
         text = ", ".join(value) if isinstance(value, tuple) else value
         typer.echo(f"{name.replace('_', ' '):<20}{text or 'none'}")
 
 
-@app.command()
 def optimize(
     source: Annotated[Path, typer.Argument(metavar="IN", help="An ONNX file.")],
     target: Annotated[Path, typer.Argument(metavar="OUT", help="It may be IN.")],
@@ -56,28 +33,24 @@ def optimize(
     ] = False,
 ) -> None:
     """Convert a file's deformable nodes to the plugin's, and say what was done."""
-    with _errors_as_one_line():
-        report = optimize_file(source, target, standard=standard)
+    report = optimize_file(source, target, standard=standard)
     if report:
         print_markdown(str(target), ["Action", "What", "How, or why"], report)
     if not report.has_changes:
         typer.echo(f"Nothing needed converting. Wrote {target}")
 
 
-@app.command()
 def demo(
     out: Annotated[Path, typer.Option(help="Folder for the model and the picture.")] = Path(
         "demo-output"
     ),
 ) -> None:
     """Export a trained deformable detector, run it with the plugin, and compare with PyTorch."""
-    with _errors_as_one_line():
-        from ortdeform_torch.demo.run import run_demo
+    from ortdeform_torch.demo.run import run_demo
 
-        run_demo(out)
+    run_demo(out)
 
 
-@app.command()
 def bench(
     model: Annotated[
         Path | None, typer.Argument(help="An ONNX file. Without one, standard layers are timed.")
@@ -86,6 +59,8 @@ def bench(
         list[str] | None,
         typer.Option("--input", help="NAME=1x3x608x800 for random values, or NAME=FILE.npy."),
     ] = None,
+    provider: options.Provider = "cpu",
+    device: options.Device = 0,
     threads: Annotated[int, typer.Option(min=1, max=1024)] = _DEFAULT_THREADS,
     rounds: Annotated[int, typer.Option(min=1, help="The best of this many counts.")] = 5,
     json: Annotated[
@@ -93,5 +68,4 @@ def bench(
     ] = None,
 ) -> None:
     """Time a model with and without the plugin, or the standard layers beside their peers."""
-    with _errors_as_one_line():
-        run_bench(model, inputs or (), threads, rounds, json)
+    run_bench(model, inputs or (), providers_for(provider, device), threads, rounds, json)

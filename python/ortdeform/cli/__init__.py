@@ -1,0 +1,35 @@
+"""The `ortdeform` command."""
+
+import contextlib
+from collections.abc import Iterator
+
+import typer
+
+from ..library import is_runtime_error
+from .images import detect, plot, serve
+from .models import bench, demo, info, optimize
+
+app = typer.Typer(
+    help="Deformable convolution and deformable RoI pooling for ONNX Runtime.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@contextlib.contextmanager
+def _errors_as_one_line() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # Typer ends quietly, as `| head` expects.
+        raise
+    except Exception as error:
+        is_expected = isinstance(error, ImportError | MemoryError | OSError | ValueError)
+        if not (is_expected or is_runtime_error(error)):
+            raise
+        typer.echo(f"Error: {' '.join(str(error).split())}", err=True)
+        raise typer.Exit(1) from error
+
+
+for command in (demo, info, optimize, bench, detect, plot, serve):
+    app.command()(_errors_as_one_line()(command))

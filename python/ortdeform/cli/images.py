@@ -1,0 +1,141 @@
+"""The commands that run a model on pictures."""
+
+import contextlib
+import enum
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import plotting
+from ..detection.batch import detect_files, find_images
+from ..detection.coco import CocoIds
+from ..detection.detector import DEFAULT_THRESHOLD, Detector
+from ..detection.images import MAX_PIXELS
+from ..files import draft_of
+from ..library import needs_extra
+from ..serving.limits import Limits
+from . import options
+
+
+class Format(enum.StrEnum):
+    JSONL = "jsonl"
+    COCO = "coco"
+
+
+def detect(
+    model: options.Model,
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGES...", help="Files or folders.")],
+    out: Annotated[Path | None, typer.Option(help="By default, the standard output.")] = None,
+    format: Format = Format.JSONL,
+    annotations: Annotated[
+        Path | None, typer.Option(help="A COCO file, for the ids of images and categories.")
+    ] = None,
+    pictures: Annotated[Path | None, typer.Option(help="A folder for annotated pictures.")] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help=f"The lowest score: {DEFAULT_THRESHOLD}, or 0 for COCO.")
+    ] = None,
+    labels: options.Labels = None,
+    preprocessing: options.PreprocessingFile = None,
+    provider: options.Provider = "cpu",
+    device: options.Device = 0,
+    threads: options.Threads = None,
+    max_pixels: options.MaxPixels = MAX_PIXELS,
+) -> None:
+    """Find the objects in pictures. A bad file is reported, and makes the exit status 1."""
+    is_coco = format == Format.COCO
+    if annotations and not is_coco:
+        raise ValueError("--annotations needs --format coco")
+    if threshold is None:
+        threshold = 0 if is_coco else DEFAULT_THRESHOLD  # Average precision needs them all.
+    files = find_images(images)
+    detector = Detector(
+        model,
+        threshold=threshold,
+        provider=provider,
+        device=device,
+        threads=threads,
+        preprocessing=options.read_preprocessing(preprocessing),
+        class_names=labels,
+        max_pixels=max_pixels,
+    )
+    coco = CocoIds(annotations, bool(detector.class_names)) if is_coco else None
+    with contextlib.ExitStack() as stack:
+        stream = sys.stdout
+        if out:
+            inputs = filter(None, [model, annotations, labels, preprocessing, *files])
+            draft = stack.enter_context(draft_of(out, inputs))
+            stream = stack.enter_context(draft.open("w", encoding="utf-8"))
+        failures = detect_files(detector, files, stream, coco, pictures)
+    raise typer.Exit(1 if failures else 0)
+
+
+def serve(
+    model: options.Model,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    threshold: Annotated[float, typer.Option(help="The lowest score.")] = DEFAULT_THRESHOLD,
+    labels: options.Labels = None,
+    preprocessing: options.PreprocessingFile = None,
+    provider: options.Provider = "cpu",
+    device: options.Device = 0,
+    threads: options.Threads = None,
+    workers: Annotated[int, typer.Option(min=1, help="Images worked on at once.")] = Limits.workers,
+    queue: Annotated[int, typer.Option(min=0, help="Requests that may wait.")] = Limits.queue,
+    max_bytes: Annotated[int, typer.Option(min=1, help="Of a request.")] = Limits.max_bytes,
+    max_pixels: options.MaxPixels = MAX_PIXELS,
+) -> None:
+    """Answer POST /detect over HTTP, until SIGTERM or Ctrl-C."""
+    with needs_extra("serve"):
+        from ..serving.app import create_app
+        from ..serving.server import run_server
+
+    detector = Detector(
+        model,
+        threshold=threshold,
+        provider=provider,
+        device=device,
+        threads=threads,
+        preprocessing=options.read_preprocessing(preprocessing),
+        class_names=labels,
+        max_pixels=max_pixels,
+    )
+    run_server(create_app(detector, Limits(workers, queue, max_bytes)), host, port)
+
+
+def plot(
+    model: options.Model,
+    image: Annotated[Path, typer.Argument(metavar="IMAGE")],
+    out: Annotated[Path, typer.Option(help="A PNG, SVG or PDF file.")] = Path("sampling.png"),
+    points: Annotated[
+        list[str] | None, typer.Option("--point", help="X,Y in the image. May be repeated.")
+    ] = None,
+    detection: Annotated[int, typer.Option(min=0, help="Whose bins to draw: 0 is the best.")] = 0,
+    layer: Annotated[int, typer.Option(help="The convolution to start from, by its index.")] = -1,
+    depth: Annotated[int, typer.Option(help="Layers to trace back through.")] = 3,
+    offset_group: int = 0,
+    preprocessing: options.PreprocessingFile = None,
+) -> None:
+    """Draw where the deformable layers sample a picture, beside where plain ones would."""
+    with draft_of(out, [model, image]) as draft:
+        figure = plotting.plot(
+            model,
+            image,
+            [_point(text) for text in points] if points else None,
+            detection=detection,
+            layer=layer,
+            depth=depth,
+            offset_group=offset_group,
+            preprocessing=options.read_preprocessing(preprocessing),
+        )
+        figure.savefig(draft, format=out.suffix[1:] or "png")
+    typer.echo(f"Wrote {out}")
+
+
+def _point(text: str) -> tuple[float, float]:
+    try:
+        x, y = map(float, text.split(","))
+    except ValueError:
+        raise ValueError(f"--point is {text!r}, expected X,Y such as 120,80") from None
+    return x, y

@@ -1,0 +1,28 @@
+"""The options that several commands share."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..detection.preprocessing import Preprocessing
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
+Provider = Annotated[str, typer.Option(help="cpu, cuda, or ONNX Runtime's name for a provider.")]
+Device = Annotated[int, typer.Option(min=0, help="The GPU's number.")]
+Threads = Annotated[
+    int | None, typer.Option(min=1, max=1024, help="By default, one for each core.")
+]
+Labels = Annotated[Path | None, typer.Option(help="Class names, one on each line, from label 0.")]
+MaxPixels = Annotated[int, typer.Option(min=1, help="Larger images are refused.")]
+PreprocessingFile = Annotated[
+    Path | None, typer.Option(help="A JSON file, for a model that does not say what it needs.")
+]
+
+
+def read_preprocessing(path: Path | None) -> Preprocessing | None:
+    try:
+        return path and Preprocessing.from_json(json.loads(path.read_bytes()))
+    except (RecursionError, ValueError) as error:
+        raise ValueError(f"{path}: {error}") from None

@@ -1,0 +1,152 @@
+"""`Detector`: a model file as a function from a picture to its boxes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from ..library import import_onnxruntime, is_runtime_error
+from ..model_files import ModelSource, load_model
+from ..providers import providers_for
+from ..runtime import session
+from .images import MAX_PIXELS, ImageError, ImageSource, read_image
+from .metadata import ClassNames, Metadata, expect_normalised_once, read_class_names
+from .outputs import Decoder, as_lists, decode_mmdeploy, find_decoder
+from .preprocessing import ImageInput, Preprocessing
+
+DEFAULT_THRESHOLD = 0.5
+
+
+class Detections(NamedTuple):
+    """The highest score first."""
+
+    boxes: NDArray[np.float32]
+    """`[N, 4]`, as (x1, y1, x2, y2) in the pixels of the upright picture."""
+    scores: NDArray[np.float32]
+    labels: NDArray[np.int64]
+
+
+class Detector:
+    """Call it with a path, a file's bytes, a Pillow image or an RGB array, from any thread.
+
+    Args:
+        model: A path, bytes or a `ModelProto`.
+        threshold: The lowest score that is returned.
+        provider: `cpu`, `cuda`, or ONNX Runtime's name for another provider.
+        threads: By default, one for each core.
+        preprocessing, class_names: These stand in for what the file's metadata says.
+        decode: For outputs other than torchvision's and mmdeploy's. It takes the outputs by name
+            and the input's height and width, and returns boxes in its pixels, scores and labels.
+    """
+
+    def __init__(
+        self,
+        model: ModelSource,
+        *,
+        threshold: float = DEFAULT_THRESHOLD,
+        provider: str = "cpu",
+        device: int = 0,
+        threads: int | None = None,
+        preprocessing: Preprocessing | None = None,
+        class_names: ClassNames | None = None,
+        decode: Decoder | None = None,
+        max_pixels: int = MAX_PIXELS,
+    ) -> None:
+        if not 0 <= threshold <= 1:
+            raise ValueError(f"threshold is {threshold}, expected a score from 0 to 1")
+        if threads is not None and threads < 1:
+            raise ValueError(f"threads is {threads}, expected at least 1")
+        options = import_onnxruntime().SessionOptions()
+        options.intra_op_num_threads = threads or 0
+        options.log_severity_level = 4  # Each failure also comes as an exception.
+        # Between runs, other work needs the cores: the next picture must be decoded.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self.session = session(model, options, providers_for(provider, device))
+        self.threshold, self.max_pixels = threshold, max_pixels
+
+        stored = Metadata.read(self.session.get_modelmeta().custom_metadata_map)
+        self.class_names = read_class_names(class_names) or stored.class_names
+        self._output_names = [entry.name for entry in self.session.get_outputs()]
+        decode = decode or find_decoder(self.session.get_outputs())
+        if decode is None:
+            raise uninterpretable(
+                self.session,
+                "expected the outputs boxes, labels and scores, or dets and labels, or a function "
+                "`decode`",
+            )
+        self._decode = decode
+        self._input = image_input(model, self.session, preprocessing, max_pixels, decode)
+
+    def __call__(self, image: ImageSource) -> Detections:
+        return self._detect(read_image(image, self.max_pixels))
+
+    def describe(self, image: ImageSource) -> dict[str, Any]:
+        """The same as plain data for JSON, with the picture's size and the classes' names."""
+        picture = read_image(image, self.max_pixels)
+        found = zip(*(array.tolist() for array in self._detect(picture)), strict=True)
+        detections = [
+            {"box": box, "score": score, "label": label, "name": self.name_of(label)}
+            for box, score, label in found
+        ]
+        return {"width": picture.width, "height": picture.height, "detections": detections}
+
+    def name_of(self, label: int) -> str:
+        if self.class_names is None:
+            return str(label)
+        if not 0 <= label < len(self.class_names):
+            raise ValueError(
+                f"The model gave label {label}, but there are {len(self.class_names)} class names. "
+                "The first names label 0, which is the background in torchvision's detectors"
+            )
+        return self.class_names[label]
+
+    def _detect(self, picture: Image.Image) -> Detections:
+        prepared = self._input.prepare(picture)
+        try:
+            results = self.session.run(None, prepared.feed)
+        except Exception as error:
+            if not is_runtime_error(error):
+                raise
+            raise ImageError(
+                f"The model failed on an image of {picture.width} x {picture.height}: {error}"
+            ) from error
+        outputs = dict(zip(self._output_names, results, strict=True))
+        boxes, scores, labels = as_lists(*self._decode(outputs, prepared.size))
+        kept = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= self.threshold)]
+        boxes = (boxes[kept] / (2 * prepared.scale)).clip(0, 2 * picture.size)
+        return Detections(boxes.astype(np.float32), scores[kept], labels[kept])
+
+
+def image_input(
+    model: ModelSource,
+    opened: Any,
+    given: Preprocessing | None,
+    max_pixels: int,
+    decode: Decoder | None,
+) -> ImageInput:
+    """With the preprocessing that was given, or else the file's, or else the usual one."""
+    if given and any(given.mean):
+        expect_normalised_once(load_model(model), given)
+    steps = given or Metadata.read(opened.get_modelmeta().custom_metadata_map).preprocessing
+    if steps is None and decode is decode_mmdeploy:
+        raise ValueError(
+            "This file has mmdeploy's outputs, and does not say how its input is resized and "
+            "normalised. Give its preprocessing"
+        )
+    usual = Preprocessing(pad_multiple=1 if decode else 32)  # A bare backbone may need that.
+    try:
+        return ImageInput(opened.get_inputs(), steps or usual, max_pixels)
+    except ValueError as error:
+        raise uninterpretable(opened, str(error)) from None
+
+
+def uninterpretable(opened: Any, cause: str) -> ValueError:
+    def listed(entries: Sequence[Any]) -> str:
+        return ", ".join(f"{entry.name!r} {entry.type} {entry.shape}" for entry in entries)
+
+    return ValueError(
+        f"The model cannot be interpreted: {cause}. Its inputs are {listed(opened.get_inputs())}, "
+        f"and its outputs {listed(opened.get_outputs())}"
+    )

@@ -1,0 +1,96 @@
+"""`plot`: where a model's deformable layers look."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..detection.detector import DEFAULT_THRESHOLD
+from ..detection.images import ImageSource, read_image
+from ..detection.outputs import as_lists
+from ..detection.preprocessing import Preprocessing
+from ..library import needs_extra
+from ..model_files import ModelSource
+from .grids import Points
+from .probe import POOLINGS, Probe
+from .sampling import find_bins, stack_of, trace_taps
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MAX_DEPTH = 3
+_MAX_POINTS = 16
+_USUAL_POINTS = np.array([[0.3, 0.3], [0.5, 0.5], [0.7, 0.7]])  # As shares of the picture.
+
+
+def plot(
+    model: ModelSource,
+    image: ImageSource,
+    points: Sequence[Sequence[float]] | None = None,
+    *,
+    detection: int = 0,
+    layer: int = -1,
+    depth: int = _MAX_DEPTH,
+    offset_group: int = 0,
+    preprocessing: Preprocessing | None = None,
+) -> Figure:
+    """Draw where the deformable layers sample `image`, beside where plain ones would.
+
+    Args:
+        points: Each is (x, y) in the image. By default, the centres of the best three detections,
+            or three points on the diagonal.
+        detection: The one whose RoI bins are drawn, by its rank. Without detections, the RoI at
+            the first point is drawn.
+        layer: The deformable convolution to start from, by its index among them.
+        depth: The most layers to trace back through.
+    """
+    with needs_extra("plot"):
+        from .figure import draw
+
+    if not 1 <= depth <= _MAX_DEPTH:
+        raise ValueError(f"depth is {depth}, expected 1 to {_MAX_DEPTH}")
+    picture = read_image(image)
+    probe = Probe(model, picture, preprocessing)
+    boxes, scores, labels = _detections(probe)
+    if not 0 <= detection < max(len(boxes), 1):
+        raise ValueError(f"detection is {detection}, but the model found {len(boxes)}")
+    if points is None:
+        centres = boxes[scores >= DEFAULT_THRESHOLD].reshape(-1, 2, 2).mean(axis=1)
+        chosen = centres[: len(_USUAL_POINTS)] if len(centres) else _USUAL_POINTS * picture.size
+    else:
+        chosen = _checked(points, picture.size)
+
+    stack = stack_of(probe, layer, depth) if probe.nodes("DeformConv") else []
+    traces = [trace_taps(probe, stack, point, offset_group) for point in chosen if stack]
+    bins = None
+    if probe.nodes(*POOLINGS):
+        box, label = (
+            (boxes[detection], labels[detection]) if len(boxes) else (np.tile(chosen[0], 2), 0)
+        )
+        bins = find_bins(probe, box, int(label))
+    if not traces and bins is None:
+        raise ValueError("The model has no deformable convolution, and pooled no RoI with offsets")
+    return draw(picture, traces, len(stack), bins)
+
+
+def _detections(probe: Probe) -> tuple[Points, Points, Points]:
+    found = probe.decode(probe.outputs, probe.input.size) if probe.decode else ([], [], [])
+    boxes, scores, labels = as_lists(*found)
+    order = np.argsort(-scores, kind="stable")
+    return boxes[order] / (2 * probe.input.scale), scores[order], labels[order]  # type: ignore[return-value]
+
+
+def _checked(points: Sequence[Sequence[float]], size: tuple[int, int]) -> Points:
+    chosen = np.asarray(points, np.float64)
+    if chosen.shape[1:] != (2,) or not 1 <= len(chosen) <= _MAX_POINTS:
+        raise ValueError(
+            f"points has shape {list(chosen.shape)}, expected 1 to {_MAX_POINTS} (x, y)"
+        )
+    for point in chosen:
+        if not ((point >= 0) & (point <= size)).all():
+            raise ValueError(
+                f"The point {point.tolist()} is off the image of {size[0]} x {size[1]}"
+            )
+    return chosen

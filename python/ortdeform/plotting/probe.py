@@ -1,0 +1,91 @@
+"""Running a model once, and keeping what says where its layers looked."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+from PIL import Image
+
+from ..detection.detector import image_input
+from ..detection.images import MAX_PIXELS
+from ..detection.outputs import find_decoder
+from ..detection.preprocessing import Preprocessing
+from ..graph import for_plugin
+from ..graph.domain import DOMAIN
+from ..graph.reading import input_at
+from ..graph.report import Report
+from ..library import import_onnxruntime, library_path
+from ..model_files import ModelSource
+from ..runtime import open_rewritten
+
+WINDOWS = ("Conv", "DeformConv", "MaxPool", "AveragePool")
+CROPS = ("Pad", "Slice")
+POOLINGS = ("DeformRoIPool", "DeformPSRoIPool")
+_WHOLE_INPUTS = {"DeformConv": slice(2, 3), **dict.fromkeys((*CROPS, *POOLINGS), slice(1, None))}
+
+
+class Probe:
+    def __init__(
+        self, model: ModelSource, picture: Image.Image, preprocessing: Preprocessing | None
+    ) -> None:
+        self._names: dict[tuple[ir.Value, str], str] = {}
+        options = import_onnxruntime().SessionOptions()
+        options.log_severity_level = 4  # Each failure also comes as an exception.
+        options.register_custom_ops_library(library_path())
+        opened = open_rewritten(model, self._instrument, options)
+
+        own = _OwnOutputs(opened, len(opened.get_outputs()) - len(self._names))
+        self.decode = find_decoder(own.get_outputs())
+        self.input = image_input(model, own, preprocessing, MAX_PIXELS, self.decode).prepare(
+            picture
+        )
+        names = [entry.name for entry in opened.get_outputs()]
+        self.outputs: Mapping[str, NDArray[Any]] = dict(
+            zip(names, opened.run(None, self.input.feed), strict=True)
+        )
+
+    def nodes(self, *op_types: str) -> list[ir.Node]:
+        return [node for node in self.graph if node.domain == DOMAIN and node.op_type in op_types]
+
+    def shape(self, value: ir.Value | None) -> NDArray[np.int64]:
+        assert value is not None
+        return self.outputs[self._names[value, "Shape"]]
+
+    def given(self, node: ir.Node, index: int) -> NDArray[Any] | None:
+        value = input_at(node, index)
+        return None if value is None else self.outputs[self._names[value, "Identity"]]
+
+    def _instrument(self, model: ir.Model, report: Report) -> None:
+        for_plugin(model, report)
+        self.graph = model.graph
+        if not self.nodes("DeformConv", *POOLINGS):
+            raise ValueError("The model has no deformable node, other than in a branch or a loop")
+        model.opset_imports.setdefault("", 19)
+        for node in list(self.graph):
+            if node.op_type in (*WINDOWS, *CROPS, *POOLINGS):
+                whole = node.inputs[_WHOLE_INPUTS.get(node.op_type, slice(0))]
+                for value, op_type in itertools.chain(
+                    zip((*node.inputs[:2], node.outputs[0]), itertools.repeat("Shape")),
+                    zip(whole, itertools.repeat("Identity")),
+                ):
+                    self._watch(value, op_type)
+        report.add("added", None, "outputs to plot")
+
+    def _watch(self, value: ir.Value | None, op_type: str) -> None:
+        if value is not None and (value, op_type) not in self._names:
+            self._names[value, op_type] = name = f"{DOMAIN}/watched_{len(self._names)}"
+            self.graph.append(
+                ir.node(op_type, [value], outputs=[output := ir.val(name)], name=name)
+            )
+            self.graph.outputs.append(output)
+
+
+class _OwnOutputs:
+    """A session's description, without the outputs that were added to it."""
+
+    def __init__(self, opened: Any, count: int) -> None:
+        self.get_inputs, self.get_modelmeta = opened.get_inputs, opened.get_modelmeta
+        self.get_outputs = lambda: opened.get_outputs()[:count]

@@ -1,0 +1,144 @@
+"""Where the deformable nodes sampled, in the picture's own pixels.
+
+As in a box, the picture's top left corner is (0, 0), so its first pixel's centre is (0.5, 0.5).
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from ..graph.report import describe
+from .grids import Affine, Points, along, path_back, plane, window_of
+from .probe import POOLINGS, WINDOWS, Probe
+
+
+class Taps(NamedTuple):
+    centre: Points
+    """Of the output pixel that is nearest to the chosen point."""
+    regular: Points
+    moved: Points
+    """Both lack the samples behind a tap that fell off its map, since nothing is read there."""
+
+
+class Bins(NamedTuple):
+    regular: Points
+    moved: Points
+    """Both are `[bins, 4]`, as (x1, y1, x2, y2), row by row."""
+
+
+def stack_of(probe: Probe, layer: int, depth: int) -> list[ir.Node]:
+    """That convolution and those that feed it, the latest first."""
+    layers = probe.nodes("DeformConv")
+    if not -len(layers) <= layer < len(layers):
+        raise ValueError(f"layer is {layer}, but there are {len(layers)} deformable convolutions")
+    stack, outputs = [layers[layer]], {node.outputs[0]: node for node in layers}
+    while len(stack) < depth and (path := path_back(stack[-1], outputs.__contains__)):
+        stack.append(outputs[path[-1]])
+    return stack
+
+
+def trace_taps(probe: Probe, stack: Sequence[ir.Node], point: Points, group: int) -> Taps:
+    top = stack[0]
+    to_picture = window_of(top, probe).centres.then(_to_picture(probe, top))
+    pixel = to_picture.undo(point).round().clip(0, plane(probe.shape(top.outputs[0])) - 1)
+
+    def trace(are_moved: bool) -> Points:
+        points = pixel[None]
+        for node, earlier in zip(stack, [*stack[1:], None], strict=True):
+            window = window_of(node, probe)
+            moves = _offsets_at(probe, node, points, group, len(window.taps)) if are_moved else 0
+            points = (window.centres(points)[:, None] + window.taps + moves).reshape(-1, 2)
+            if earlier is not None:
+                size = plane(probe.shape(node.inputs[0]))
+                points = points[((points > -1) & (points < size)).all(axis=1)]
+                points = _to_output_of(probe, node, earlier)(points)
+        return _to_picture(probe, stack[-1])(points[np.isfinite(points).all(axis=1)])
+
+    return Taps(to_picture(pixel), trace(are_moved=False), trace(are_moved=True))
+
+
+def _offsets_at(probe: Probe, node: ir.Node, points: Points, group: int, taps: int) -> Points:
+    """A sample between pixels blends four of them, so it takes the same blend of their offsets."""
+    offset, groups = probe.given(node, 2), node.attributes.get_int("offset_group", 1)
+    assert offset is not None
+    if not 0 <= group < groups:
+        raise ValueError(f"offset_group is {group}, but {describe(node)} has {groups}")
+    planes = offset[0, 2 * taps * group : 2 * taps * (group + 1)]
+    by_pixel = planes.reshape(taps, 2, *planes.shape[1:])[:, ::-1].transpose(3, 2, 0, 1)
+    last = plane(np.array(offset.shape)) - 1
+    low, fraction = np.divmod(points.clip(0, last), 1)
+    blend = np.zeros((len(points), taps, 2))
+    for corner in np.array([[0, 0], [0, 1], [1, 0], [1, 1]]):
+        x, y = np.minimum(low + corner, last).astype(int).T
+        blend += np.abs(1 - corner - fraction).prod(axis=1)[:, None, None] * by_pixel[x, y]
+    return blend
+
+
+def _to_output_of(probe: Probe, node: ir.Node, earlier: ir.Node) -> Affine:
+    path = path_back(node, lambda value: value is earlier.outputs[0])
+    assert path is not None
+    return along(path, plane(probe.shape(path[0])), plane(probe.shape(path[-1])), probe)
+
+
+def _path_to_input(node: ir.Node) -> list[ir.Value]:
+    path = path_back(node, lambda value: value.is_graph_input() and not value.is_initializer())
+    if path is None:
+        raise ValueError(f"{describe(node)} does not read the model's input")
+    return path
+
+
+def _to_picture(probe: Probe, node: ir.Node) -> Affine:
+    """From the grid of the node's input."""
+    path, size = _path_to_input(node), plane(np.array(probe.input.size))
+    to_input = along(path, plane(probe.shape(path[0])), size, probe)
+    scale, shift = to_input.then(Affine.resizing(1 / np.array(probe.input.scale)))
+    return Affine(scale, shift + 0.5)
+
+
+def find_bins(probe: Probe, box: Points, label: int) -> Bins | None:
+    """Those of the RoI that is most like the box. A detection is its RoI, slightly corrected."""
+    candidates = []
+    for node in probe.nodes(*POOLINGS):
+        rois, offset = probe.given(node, 1), probe.given(node, 2)
+        if rois is not None and offset is not None and len(rois):
+            to_picture = _rois_to_picture(probe, node)
+            distances = np.abs(_move_boxes(rois[:, 1:], to_picture) - box).sum(axis=1)
+            index = np.nan_to_num(distances, nan=np.inf).argmin()
+            regular, moved = _bins_of(
+                node, rois[index, 1:].astype(np.float64), offset[index], label
+            )
+            bins = Bins(_move_boxes(regular, to_picture), _move_boxes(moved, to_picture))
+            # A first pooling has the same RoIs as the second, and no offsets.
+            candidates.append(((distances[index], not offset[index].any()), bins))
+    return min(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
+
+
+def _rois_to_picture(probe: Probe, pooling: ir.Node) -> Affine:
+    """RoIs are in the pixels that the first convolution reads, after any resizing in the graph."""
+    producers = filter(None, (value.producer() for value in reversed(_path_to_input(pooling))))
+    first = next((node for node in producers if node.op_type in WINDOWS), pooling)
+    return Affine(np.ones(2), np.full(2, -0.5)).then(_to_picture(probe, first))
+
+
+def _move_boxes(boxes: NDArray[Any], mapping: Affine) -> Points:
+    return mapping(boxes.reshape(-1, 2)).reshape(-1, 4)
+
+
+def _bins_of(node: ir.Node, roi: Points, offset: NDArray[Any], label: int) -> Bins:
+    def setting(name: str) -> int:
+        return node.attributes.get_int(name, 0)
+
+    if node.op_type == "DeformPSRoIPool":
+        roi = np.trunc(roi + np.copysign(0.5, roi)) + np.array([0, 0, 1, 1])
+        classes, side = len(offset) // 2, setting("pooled_size")
+        chosen = min(label * classes // setting("output_dim"), classes - 1)
+        cells = np.arange(side) * offset.shape[-1] // side
+        offset = offset[2 * chosen : 2 * chosen + 2, cells[:, None], cells]
+    size, counts = roi[2:] - roi[:2], plane(np.array(offset.shape))
+    grid = np.stack(np.meshgrid(*map(np.arange, counts)), axis=-1).reshape(-1, 2)
+    regular = np.hstack([grid, grid + 1]) * np.tile(size / counts, 2) + np.tile(roi[:2], 2)
+    moves = node.attributes.get_float("gamma", 0.1) * size * offset.reshape(2, -1).T
+    return Bins(regular, regular + np.tile(moves, 2))

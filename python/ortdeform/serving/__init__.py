@@ -1,0 +1,1 @@
+"""A `Detector` behind HTTP. All but `limits` needs the `serve` extra."""
