@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := torch==2.14.1 torchvision==0.29.1
 CONDA_CREATE := micromamba create --quiet --yes --channel conda-forge python=3.12 pip
-NATIVE_SOURCES := $(shell find ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
+NATIVE_SOURCES := $(shell find ops tests examples -name '*.h' -o -name '*.cc' -o -name '*.cu')
 PYTHON_SOURCES := $(shell find python export -name '*.py' -o -name '*.onnxtxt' -o -name '*.html')
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(NATIVE_SOURCES) $(PYTHON_SOURCES)
 found = $$(sed -n 's/^$(1)_INCLUDE_DIR:PATH=//p' build/find-headers/CMakeCache.txt)
@@ -16,14 +16,17 @@ test: .venv/installed
 	$(BIN)/pytest
 
 # Real mmcv and detectron2, from conda-forge. In one environment they would get an old PyTorch.
-test-libraries: build/mmcv/installed build/detectron2/installed
+# DETR's weights are downloaded.
+test-libraries: .venv/installed build/mmcv/installed build/detectron2/installed build/onnxruntime-cpp
 	build/mmcv/bin/python -m pytest tests/libraries/test_mmcv.py
 	build/detectron2/bin/python -m pytest tests/libraries/test_detectron2.py
+	$(BIN)/pytest tests/libraries/test_detr.py tests/libraries/test_cpp_example.py
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/operators.py --chart build/performance.png
 	$(BIN)/python benchmarks/network.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/training.py
 
 # For a machine with no network: see docs/cuda.md.
 headers:
@@ -56,6 +59,9 @@ build/mmcv/bin/pip:
 
 build/detectron2/bin/pip:
 	$(CONDA_CREATE) --prefix ./build/detectron2 'detectron2=0.6=cpu*'
+
+build/onnxruntime-cpp:
+	micromamba create --quiet --yes --channel conda-forge --prefix ./$@ 'onnxruntime-cpp=*=*cpu'
 
 build/libraries-wheel/built: $(SOURCES) | build/mmcv/bin/pip
 	build/mmcv/bin/pip wheel --quiet --no-deps --wheel-dir $(@D) . -C cmake.define.ORTDEFORM_CUDA=OFF

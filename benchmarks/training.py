@@ -19,15 +19,15 @@ _WINDOW = (_BINS, _SCALE)
 Pool = Callable[[Tensor, Tensor, Tensor], Tensor]
 _POOLS: dict[str, tuple[int, Pool]] = {
     "roi_align, 2 x 2 samples": (256, lambda x, r, _: roi_align(x, r, *_WINDOW, 2, True)),
-    "deform_roi_pool, 2 x 2 samples": (256, lambda *inputs: deform_roi_pool(*inputs, *_WINDOW, 2)),
+    "deform_roi_pool, 2 x 2 samples": (256, lambda x, r, o: deform_roi_pool(x, r, o, *_WINDOW, 2)),
     "DeformRoIPool, 2 x 2 samples": (256, lambda x, r, _: DeformRoIPool(256, *_WINDOW, 2)(x, r)),
     "roi_align, adaptive": (256, lambda x, r, _: roi_align(x, r, *_WINDOW, 0, True)),
-    "deform_roi_pool, adaptive": (256, lambda *inputs: deform_roi_pool(*inputs, *_WINDOW)),
+    "deform_roi_pool, adaptive": (256, lambda x, r, o: deform_roi_pool(x, r, o, *_WINDOW)),
     "DeformRoIPool, adaptive": (256, lambda x, r, _: DeformRoIPool(256, *_WINDOW)(x, r)),
     "ps_roi_align": (21 * _BINS**2, lambda x, r, _: ps_roi_align(x, r, *_WINDOW, 4)),
     "deform_psroi_pool": (
         21 * _BINS**2,
-        lambda *inputs: deform_psroi_pool(*inputs, 21, _BINS, _BINS, spatial_scale=_SCALE),
+        lambda x, r, o: deform_psroi_pool(x, r, o, 21, _BINS, _BINS, spatial_scale=_SCALE),
     ),
 }
 

@@ -2,7 +2,8 @@
 
     python examples/detr.py PHOTO FOLDER
 
-It needs the `cpu` and `torch` extras and `transformers`, and downloads facebook/detr-resnet-50.
+It needs the `cpu` and `torch` extras, `transformers` and `timm`, and downloads
+facebook/detr-resnet-50.
 """
 
 import copy
@@ -85,7 +86,7 @@ def main(photo: Path, folder: Path, steps: int = 3) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     picture = read_image(photo)
     detr = DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
-    names = [detr.config.id2label[label] for label in range(detr.config.num_labels)]
+    names = [name for _, name in sorted((detr.config.id2label or {}).items())]
     original = Detections(detr).eval()
 
     model = copy.deepcopy(original)

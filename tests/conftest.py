@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 import torch
+from typer.testing import CliRunner
 
 import ortdeform
 from cases import run_in_session
 from emulator import LARGE, SMALL, Emulator
 from gpu import GPU_BACK_ENDS
+from ortdeform.cli import app
 
 INSTRUCTION_SETS = ortdeform.info().instruction_sets
 EMULATED_DEVICES = {"emulated_small": SMALL, "emulated_large": LARGE}
@@ -27,6 +29,20 @@ def test_data():
     if "ORTDEFORM_TEST_DATA" not in os.environ:
         pytest.skip("ORTDEFORM_TEST_DATA does not name a folder of third-party test data")
     return Path(os.environ["ORTDEFORM_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The folder that `ortdeform demo` fills, and what it prints."""
+    folder = tmp_path_factory.mktemp("demo") / "new földer"
+    result = CliRunner().invoke(app, ["demo", "--out", str(folder)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return folder, result.output
+
+
+@pytest.fixture(scope="session")
+def demo_model(demo):
+    return demo[0] / "detector.onnx"
 
 
 @pytest.fixture(params=INSTRUCTION_SETS)

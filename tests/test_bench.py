@@ -47,7 +47,9 @@ def test_a_model_with_and_without_the_plugin(bench):
 
 def test_a_model_that_only_the_plugin_can_run(bench):
     case = simple_pooling("DeformRoIPool")
-    onnx.save(case.model(), "m.onnx")
+    model = case.model()
+    next(entry for entry in model.opset_import if not entry.domain).version = 22
+    onnx.save(model, "m.onnx")
     np.save("rois.npy", case.inputs["rois"])
     result, times = bench("m.onnx", "--input", "rois=rois.npy")
     assert times["without_plugin"] is None
@@ -78,8 +80,8 @@ def test_the_standard_layers(bench, monkeypatch):
         (["m.onnx", "--input", "image=1x2"], "expected NAME=... for one of ['X', 'W', 'offset',"),
         (["m.onnx", "--input", "X=large"], "expected a shape such as"),
         (["m.onnx", "--input", "X=1x2"], "Invalid rank for input: X"),
-        (["m.onnx", "--json", "m.onnx"], "would overwrite the model"),
-        (["m.onnx", "--json", "nowhere/out.json"], "its folder does not exist"),
+        (["m.onnx", "--json", "m.onnx"], "would overwrite an input"),
+        (["m.onnx", "--json", "nowhere/out.json"], "in a folder that exists"),
         (["--input", "X=1"], "--input needs a model"),
     ],
 )

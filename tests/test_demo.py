@@ -7,26 +7,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from typer.testing import CliRunner
 
 import ortdeform
 from cases import assert_close
 from graphs import plugin_nodes
-from ortdeform.cli import app
 from ortdeform_torch import DeformConv2d
 from ortdeform_torch.demo.detector import WEIGHTS, trained_detector
 from ortdeform_torch.demo.evaluate import average_precision, unseen_scenes
 from ortdeform_torch.demo.scenes import SceneMaker
 
 FIELDS = ["boxes", "labels", "scores"]
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo") / "new folder"
-    result = CliRunner().invoke(app, ["demo", "--out", str(folder)], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return folder, result.output
 
 
 @pytest.fixture(scope="module")

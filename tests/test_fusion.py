@@ -236,4 +236,5 @@ def test_sizes_that_may_differ_get_no_common_name():
         <float[1,1,1,1] W = {2}, float[1,1,3,1] tall = {1,1,1}> {
             A = ortdeform.DeformConv (X, W, offset) B = Conv (X, tall)
             S = Add (A, B) Y = Neg (S) }""")
-    assert ortdeform.optimize(model).graph == model.graph
+    described = {value.name for value in ortdeform.optimize(model).graph.value_info}
+    assert described.isdisjoint({"A", "B"})

@@ -81,7 +81,8 @@ def test_it_says_why_something_was_left(tmp_path):
 
 
 def test_standard(tmp_path):
-    assert optimize(path := save(tmp_path / "model.onnx"), path, "--standard").exit_code == 0
+    path = save(tmp_path / "model.onnx")
+    assert optimize(path, path, "--standard").exit_code == 0
     assert [opset.domain for opset in onnx.load(path).opset_import] == [""]
     assert_close(run_stock(path, FEED)[0], EXPECTED)
 
@@ -89,7 +90,8 @@ def test_standard(tmp_path):
 @pytest.mark.parametrize("in_one_file", [True, False])
 def test_external_data_goes_with_the_model(tmp_path, in_one_file):
     source = save_with_data(tmp_path / "in" / "model.onnx", all_tensors_to_one_file=in_one_file)
-    assert optimize(source, out := tmp_path / "out.onnx").exit_code == 0
+    out = tmp_path / "out.onnx"
+    assert optimize(source, out).exit_code == 0
     for file in source.parent.iterdir():
         file.unlink()
     assert (tmp_path / "out.onnx.data").stat().st_size >= CASE.inputs["W"].nbytes
@@ -127,6 +129,7 @@ def test_a_model_too_large_for_one_file_gets_external_data(tmp_path, monkeypatch
     monkeypatch.setattr(model_files, "_MAX_INLINE_BYTES", 1000)
     source = save(tmp_path / "in.onnx")
     assert_close(ortdeform.session(source).run(None, FEED)[0], EXPECTED)
-    assert optimize(source, out := tmp_path / "out.onnx").exit_code == 0
+    out = tmp_path / "out.onnx"
+    assert optimize(source, out).exit_code == 0
     assert (tmp_path / "out.onnx.data").exists()
     assert_close(run_stock(out, FEED)[0], EXPECTED)

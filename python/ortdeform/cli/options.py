@@ -23,6 +23,6 @@ PreprocessingFile = Annotated[
 
 def read_preprocessing(path: Path | None) -> Preprocessing | None:
     try:
-        return path and Preprocessing.from_json(json.loads(path.read_bytes()))
+        return Preprocessing.from_json(json.loads(path.read_bytes())) if path else None
     except (RecursionError, ValueError) as error:
         raise ValueError(f"{path}: {error}") from None

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from ..graph.domain import DOMAIN
 from ..library import import_onnxruntime, is_runtime_error
 from ..model_files import ModelSource, load_model
 from ..providers import providers_for
@@ -144,7 +145,8 @@ def image_input(
 
 def uninterpretable(opened: Any, cause: str) -> ValueError:
     def listed(entries: Sequence[Any]) -> str:
-        return ", ".join(f"{entry.name!r} {entry.type} {entry.shape}" for entry in entries)
+        own = (entry for entry in entries if not entry.name.startswith(f"{DOMAIN}/"))
+        return ", ".join(f"{entry.name!r} {entry.type} {entry.shape}" for entry in own)
 
     return ValueError(
         f"The model cannot be interpreted: {cause}. Its inputs are {listed(opened.get_inputs())}, "

@@ -79,7 +79,7 @@ def _as_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
     if values.dtype == np.uint8:
         return values
     if values.dtype.kind == "u" and values.dtype.itemsize == 2:
-        return (values >> 8).astype(np.uint8)  # Pillow's own conversion would clip at 255.
+        return np.asarray(values >> 8, np.uint8)  # Pillow's own conversion would clip at 255.
     if values.dtype.kind == "f" and ((values >= 0) & (values <= 1)).all():
         return np.asarray(np.rint(values * 255), np.uint8)
     raise ImageError(

@@ -99,7 +99,8 @@ class ImageInput:
         for band, plane, mean, std in zip(
             steps.channel_order, planes[:, :height, :width], steps.mean, steps.std, strict=True
         ):
-            np.divide(resized.getchannel(band), 255 / steps.max_value, out=plane, dtype=np.float32)
+            pixels = np.asarray(resized.getchannel(band))
+            np.divide(pixels, 255 / steps.max_value, out=plane, dtype=np.float32)
             if (mean, std) != (0, 1):
                 plane -= mean
                 plane /= std

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..detection.detector import DEFAULT_THRESHOLD
+from ..detection.detector import DEFAULT_THRESHOLD, Detections
 from ..detection.images import ImageSource, read_image
 from ..detection.outputs import as_lists
 from ..detection.preprocessing import Preprocessing
@@ -75,11 +75,12 @@ def plot(
     return draw(picture, traces, len(stack), bins)
 
 
-def _detections(probe: Probe) -> tuple[Points, Points, Points]:
-    found = probe.decode(probe.outputs, probe.input.size) if probe.decode else ([], [], [])
+def _detections(probe: Probe) -> Detections:
+    none = np.empty(0)
+    found = probe.decode(probe.outputs, probe.input.size) if probe.decode else (none, none, none)
     boxes, scores, labels = as_lists(*found)
     order = np.argsort(-scores, kind="stable")
-    return boxes[order] / (2 * probe.input.scale), scores[order], labels[order]  # type: ignore[return-value]
+    return Detections(boxes[order] / (2 * probe.input.scale), scores[order], labels[order])
 
 
 def _checked(points: Sequence[Sequence[float]], size: tuple[int, int]) -> Points:

@@ -37,9 +37,8 @@ class Probe:
         options.register_custom_ops_library(library_path())
         opened = open_rewritten(model, self._instrument, options)
 
-        own = _OwnOutputs(opened, len(opened.get_outputs()) - len(self._names))
-        self.decode = find_decoder(own.get_outputs())
-        self.input = image_input(model, own, preprocessing, MAX_PIXELS, self.decode).prepare(
+        self.decode = find_decoder(opened.get_outputs()[: -len(self._names)])
+        self.input = image_input(model, opened, preprocessing, MAX_PIXELS, self.decode).prepare(
             picture
         )
         names = [entry.name for entry in opened.get_outputs()]
@@ -81,11 +80,3 @@ class Probe:
                 ir.node(op_type, [value], outputs=[output := ir.val(name)], name=name)
             )
             self.graph.outputs.append(output)
-
-
-class _OwnOutputs:
-    """A session's description, without the outputs that were added to it."""
-
-    def __init__(self, opened: Any, count: int) -> None:
-        self.get_inputs, self.get_modelmeta = opened.get_inputs, opened.get_modelmeta
-        self.get_outputs = lambda: opened.get_outputs()[:count]

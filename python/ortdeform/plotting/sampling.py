@@ -139,6 +139,8 @@ def _bins_of(node: ir.Node, roi: Points, offset: NDArray[Any], label: int) -> Bi
         offset = offset[2 * chosen : 2 * chosen + 2, cells[:, None], cells]
     size, counts = roi[2:] - roi[:2], plane(np.array(offset.shape))
     grid = np.stack(np.meshgrid(*map(np.arange, counts)), axis=-1).reshape(-1, 2)
-    regular = np.hstack([grid, grid + 1]) * np.tile(size / counts, 2) + np.tile(roi[:2], 2)
+    regular: Points = np.hstack([grid, grid + 1.0]) * np.tile(size / counts, 2) + np.tile(
+        roi[:2], 2
+    )
     moves = node.attributes.get_float("gamma", 0.1) * size * offset.reshape(2, -1).T
     return Bins(regular, regular + np.tile(moves, 2))

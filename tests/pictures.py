@@ -1,0 +1,34 @@
+"""Pictures as files hold them, and a model that finds the bright part of one."""
+
+import io
+
+import numpy as np
+from onnx import parser
+from PIL import Image
+
+from ortdeform_torch.demo.detector import ASSETS
+
+SCENES = sorted(ASSETS.glob("scene-*.jpg"))
+
+
+def encode(image, format="PNG", **options):
+    image.save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def lit_box(box, size=(200, 120)):
+    picture = Image.new("RGB", size)
+    picture.paste("white", box)
+    return picture
+
+
+def passthrough(shape="1,3,h,w", element="float"):
+    """Its output is its input, for `decode` to look at."""
+    return parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 19]>
+        g ({element}[{shape}] image) => ({element}[{shape}] seen) {{ seen = Identity (image) }}""")
+
+
+def find_lit_box(outputs, size):
+    rows, columns = np.nonzero(outputs["seen"][0, 0] > 0.5)
+    assert outputs["seen"].shape[2:] == size
+    return [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]], [0.9], [1]

@@ -1,0 +1,97 @@
+"""`ortdeform detect`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from PIL import Image
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+from typer.testing import CliRunner
+
+from ortdeform import Detector
+from ortdeform.cli import app
+from pictures import SCENES
+
+NAMES = ["photos/007.jpg", "photos/b é/x.JPG", "photos/c/x.JPG"]
+
+
+@pytest.fixture
+def detect(demo_model, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for scene, name in zip(SCENES, NAMES, strict=True):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(scene, name)
+    for other in ("notes.txt", "._007.jpg"):
+        Path("photos", other).write_text("not a picture")
+    command = ["detect", str(demo_model)]
+    return lambda *arguments: CliRunner().invoke(
+        app, [*command, *arguments], catch_exceptions=False
+    )
+
+
+def test_a_folder_gives_json_lines_and_pictures(detect, demo_model):
+    detector = Detector(demo_model, threshold=0.7)
+    for _ in range(2):  # The second run must not take the first one's pictures for input.
+        result = detect("photos", NAMES[0], "--pictures", "photos", "--threshold", "0.7")
+        assert result.exit_code == 0
+        lines = [json.loads(line) for line in result.stdout.splitlines()]
+        assert lines == [{"file": name, **detector.describe(name)} for name in NAMES]
+    for scene, name in zip(SCENES, NAMES, strict=True):
+        assert Path(name).read_bytes() == scene.read_bytes()
+        assert Image.open(f"{name}.boxes.jpg").size == Image.open(name).size
+
+
+def test_bad_files_are_reported_and_the_rest_go_on(detect):
+    Path(NAMES[1]).write_bytes(SCENES[0].read_bytes()[:2000])
+    result = detect("missing.png", "photos", "--out", "found.jsonl")
+    assert result.exit_code == 1
+    missing, damaged, summary = result.stderr.splitlines()
+    assert "'missing.png'" in missing
+    assert f"{NAMES[1]!r}: The image is damaged" in damaged
+    assert summary == "Read 2 of 4 images"
+    assert len(Path("found.jsonl").read_text().splitlines()) == 2
+
+
+def test_pycocotools_scores_the_results(detect, demo_model):
+    truth = {"info": {}, "images": [], "annotations": []}
+    truth["categories"] = [{"id": 50 + digit, "name": str(digit)} for digit in range(10)]
+    for image_id, name in enumerate(NAMES):
+        truth["images"].append({"id": image_id, "file_name": name.removeprefix("photos/")})
+        for found in Detector(demo_model).describe(name)["detections"]:
+            x1, y1, x2, y2 = found["box"]
+            ids = {"id": len(truth["annotations"]) + 1, "image_id": image_id}
+            shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": 1, "iscrowd": 0}
+            truth["annotations"].append({**ids, **shape, "category_id": 50 + int(found["name"])})
+    Path("truth.json").write_text(json.dumps(truth), encoding="utf-8-sig")
+    options = ["--format", "coco", "--annotations", "truth.json", "--out", "results.json"]
+    assert detect("photos", *options).exit_code == 0
+
+    (coco := COCO()).dataset = truth
+    coco.createIndex()
+    evaluation = COCOeval(coco, coco.loadRes("results.json"), "bbox")
+    for step in (evaluation.evaluate, evaluation.accumulate, evaluation.summarize):
+        step()
+    assert evaluation.stats[0] == pytest.approx(1)
+
+
+def test_a_numeric_name_is_a_coco_id(detect):
+    assert {r["image_id"] for r in json.loads(detect(NAMES[0], "--format", "coco").stdout)} == {7}
+    shutil.copy(NAMES[0], "7.jpg")
+    assert "would have the image_id 7" in detect(NAMES[0], "7.jpg", "--format", "coco").stderr
+
+
+def test_labels_and_preprocessing_from_files(detect):
+    Path("labels.txt").write_text("\r\n".join("abcdefghijk"), encoding="utf-8-sig")
+    Path("steps.json").write_text('{"longer_side": 768}', encoding="utf-16")
+    result = detect(NAMES[0], "--labels", "labels.txt", "--preprocessing", "steps.json")
+    found = json.loads(result.stdout)["detections"]
+    assert found
+    assert all(entry["name"] == "abcdefghijk"[entry["label"]] for entry in found)
+
+
+def test_an_input_is_never_overwritten(detect):
+    result = detect("photos", "--out", NAMES[0])
+    assert (result.exit_code, "would overwrite an input" in result.stderr) == (1, True)
+    assert Path(NAMES[0]).read_bytes() == SCENES[0].read_bytes()
