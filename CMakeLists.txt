@@ -17,6 +17,7 @@ find_package(Threads REQUIRED)
 add_library(ortdeform_kernels STATIC
   ${ORTDEFORM_CORE_SOURCES}
   ops/cpu/context.cc
+  ops/cpu/conv/quantization.cc
   ops/cpu/conv/tiling.cc
   ops/cpu/deform_conv.cc
   ops/cpu/float16.cc
@@ -30,7 +31,7 @@ target_link_libraries(ortdeform_kernels PUBLIC Threads::Threads)
 target_compile_definitions(ortdeform_kernels PRIVATE
   HWY_HEADER_ONLY
   HWY_DISABLE_PCLMUL_AES
-  "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_SSE2|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR))"
+  "HWY_DISABLED_TARGETS=(~(HWY_AVX3_DL|HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_SSE2|HWY_NEON_BF16|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR))"
 )
 if(NOT MSVC)
   # Without contraction, coordinates round as PyTorch's do, and alike on every instruction set.

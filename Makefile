@@ -24,6 +24,7 @@ test-libraries: .venv/installed build/mmcv/installed build/detectron2/installed 
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/operators.py --chart build/performance.png
+	$(BIN)/python benchmarks/int8.py
 	$(BIN)/python benchmarks/network.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/training.py

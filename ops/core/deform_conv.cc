@@ -22,8 +22,8 @@ DeformConv::DeformConv(const Attributes& attributes)
       pads_(attributes.Ints("pads", 4, 0, kMaxWindow).value_or(Shape(4, 0))),
       groups_(attributes.Int("group", 1, kMaxChannels, 1)),
       offset_groups_(attributes.Int("offset_group", 1, kMaxChannels, 1)),
-      fusion_{attributes.Int("mask_in_offset", 0, 1, 0) == 1,
-              attributes.Int("relu", 0, 1, 0) == 1} {}
+      fusion_{attributes.Int("mask_in_offset", 0, 1, 0) == 1, attributes.Int("relu", 0, 1, 0) == 1},
+      may_use_int8_(attributes.Int("int8", 0, 1, 0) == 1) {}
 
 ConvLayer DeformConv::Layer(const Shape& weights) const {
   ExpectRank("W", weights, 4, "[M, C/group, kH, kW]");

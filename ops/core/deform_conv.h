@@ -116,6 +116,9 @@ class DeformConv {
     return problem.fusion.mask_in_offset ? kOffset : kMask;
   }
 
+  // A back end that has no int8 kernel for the layer computes in floating point.
+  bool may_use_int8() const { return may_use_int8_; }
+
   ConvLayer Layer(const Shape& weights) const;
   ConvProblem Validate(const Inputs& inputs) const;
 
@@ -124,6 +127,7 @@ class DeformConv {
   Shape strides_, dilations_, pads_;
   int64_t groups_, offset_groups_;
   ConvFusion fusion_;
+  bool may_use_int8_;
 };
 
 }  // namespace ortdeform

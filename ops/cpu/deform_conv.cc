@@ -6,7 +6,8 @@
 #include <hwy/highway.h>
 
 #include "cpu/conv/direct-inl.h"
-#include "cpu/conv/gemm-inl.h"
+#include "cpu/conv/float32-inl.h"
+#include "cpu/conv/int8-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortdeform::cpu::HWY_NAMESPACE {
@@ -15,31 +16,58 @@ namespace ortdeform::cpu::HWY_NAMESPACE {
 // scratch memory does not grow with the batch.
 constexpr int64_t kFramedFloatsPerThread = 1 << 19;
 
-template <class Method>
-void ConvolveBy(Context& context, const ConvProblem& problem, const PackedWeights& weights,
-                const ConvTensors& tensors) {
-  const FeatureMap& map = problem.map;
-  const int64_t images_per_pass = std::clamp<int64_t>(
-      context.ExpectedThreads() * kFramedFloatsPerThread / FramedInput::FloatsPerImage(map), 1,
-      map.batch);
-  FramedInput framed(context, map, images_per_pass);
-  for (int64_t first = 0; first < map.batch; first += images_per_pass) {
-    const int64_t images = std::min(images_per_pass, map.batch - first);
-    framed.Fill(context, weights.slabs, tensors.x, first, images);
-    Method::Run(context, ConvPass{problem, weights, tensors, framed, first, images});
-  }
-}
-
 PackedWeights Pack(Context& context, Allocator& memory, const ConvLayer& layer,
                    const float* weights) {
   return DirectConv::Suits(layer) ? DirectConv::Pack(memory, layer, weights)
-                                  : GemmConv::Pack(context, memory, layer, weights);
+                                  : Float32Arithmetic::Pack(context, memory, layer, weights);
 }
 
+// For the images from `first` to before `end`.
 void Convolve(Context& context, const ConvProblem& problem, const PackedWeights& weights,
-              const ConvTensors& tensors) {
-  (DirectConv::Suits(problem.layer) ? ConvolveBy<DirectConv>
-                                    : ConvolveBy<GemmConv>)(context, problem, weights, tensors);
+              const ConvTensors& tensors, int64_t first, int64_t end) {
+  const int64_t images_per_pass = std::clamp<int64_t>(
+      context.ExpectedThreads() * kFramedFloatsPerThread / FramedInput::ValuesPerImage(problem.map),
+      1, end - first);
+  FramedInput framed(context, problem.map, images_per_pass, sizeof(float));
+  for (; first < end; first += images_per_pass) {
+    const int64_t images = std::min(images_per_pass, end - first);
+    framed.Fill<float>(context, weights.slabs, tensors.x, first, images,
+                       Float32Arithmetic::CopyRow);
+    const ConvPass pass{problem, weights.slabs, tensors, framed, first, images};
+    if (DirectConv::Suits(problem.layer)) {
+      DirectConv::Run(context, pass, weights);
+    } else {
+      GemmConv<Float32Arithmetic>::Run(context, pass, Float32Arithmetic(weights));
+    }
+  }
+}
+
+QuantizedWeights PackInt8(Context& context, Allocator& memory, const ConvLayer& layer,
+                          const float* weights) {
+  return Int8Arithmetic::Pack(context, memory, layer, weights);
+}
+
+// False, with nothing written, if bytes cannot stand for this image's values.
+bool ConvolveInInt8(Context& context, const ConvProblem& problem, const QuantizedWeights& weights,
+                    const ConvTensors& tensors, int64_t image) {
+  const int64_t size = problem.map.channels * problem.map.height * problem.map.width;
+  Range mask = kNoMask;
+  if (tensors.mask) {
+    mask = RangeOf(context, tensors.mask + problem.MaskPlane(image, 0) * problem.out_pixels(),
+                   problem.layer.all_taps() * problem.out_pixels(), problem.fusion.mask_in_offset);
+  }
+  const std::optional<SampleScale> scale =
+      ChooseScale(RangeOf(context, tensors.x + image * size, size), mask);
+  if (!scale) return false;
+
+  const Int8Arithmetic arithmetic(weights, *scale);
+  FramedInput framed(context, problem.map, 1, sizeof(int16_t));
+  framed.Fill<int16_t>(
+      context, weights.slabs, tensors.x, image, 1,
+      [&](const SlabRow& row, int16_t* to) HWY_ATTR { arithmetic.CopyRow(row, to); });
+  GemmConv<Int8Arithmetic>::Run(context, {problem, weights.slabs, tensors, framed, image, 1},
+                                arithmetic);
+  return true;
 }
 
 }  // namespace ortdeform::cpu::HWY_NAMESPACE
@@ -49,7 +77,9 @@ HWY_AFTER_NAMESPACE();
 namespace ortdeform::cpu {
 
 ConvKernel::ConvKernel(Isa isa, const DeformConv& node, const Inputs& constants)
-    : isa_(isa), has_constant_weights_(constants[Node::kWeights].has_value()) {
+    : isa_(isa),
+      has_constant_weights_(constants[Node::kWeights].has_value()),
+      may_use_int8_(node.may_use_int8()) {
   if (has_constant_weights_)
     node.Layer(constants[Node::kWeights]->shape);  // Refuses bad ones early.
 }
@@ -58,13 +88,28 @@ void ConvKernel::Run(Context& context, const ConvProblem& problem, FloatInputs& 
                      float* output) const {
   const ConvTensors tensors{inputs[Node::kX], inputs[Node::kOffset], inputs[Node::kBias],
                             inputs[Node::MaskInput(problem)], output};
-  const auto convolve = ORTDEFORM_FOR_ISA(isa_, Convolve);
-  const auto pack_into = [&](Allocator& memory) {
-    return ORTDEFORM_FOR_ISA(isa_, Pack)(context, memory, problem.layer, inputs[Node::kWeights]);
+  const auto packing_by = [&](auto pack) {
+    return [&, pack](Allocator& memory) {
+      return pack(context, memory, problem.layer, inputs[Node::kWeights]);
+    };
   };
-  if (!has_constant_weights_) return convolve(context, problem, pack_into(context), tensors);
-  std::call_once(packed_once_, [&] { constant_weights_ = pack_into(heap_); });
-  convolve(context, problem, constant_weights_, tensors);
+  const auto in_float32 = [&](int64_t first, int64_t end) {
+    const auto pack = packing_by(ORTDEFORM_FOR_ISA(isa_, Pack));
+    const auto convolve = ORTDEFORM_FOR_ISA(isa_, Convolve);
+    if (!has_constant_weights_)
+      return convolve(context, problem, pack(context), tensors, first, end);
+    convolve(context, problem, float_weights_.Get(pack), tensors, first, end);
+  };
+  if (!may_use_int8_ || !has_constant_weights_ || !SuitsInt8(problem.layer)) {
+    return in_float32(0, problem.map.batch);
+  }
+
+  const auto& weights = int8_weights_.Get(packing_by(ORTDEFORM_FOR_ISA(isa_, PackInt8)));
+  for (int64_t image = 0; image < problem.map.batch; ++image) {
+    if (!ORTDEFORM_FOR_ISA(isa_, ConvolveInInt8)(context, problem, weights, tensors, image)) {
+      in_float32(image, image + 1);
+    }
+  }
 }
 
 }  // namespace ortdeform::cpu

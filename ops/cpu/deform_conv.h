@@ -1,6 +1,7 @@
 // DeformConv on the CPU.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <vector>
 
@@ -20,6 +21,35 @@ struct PackedWeights {
   Buffer<float> values;
 };
 
+// The same in 8 bits, four to a word.
+struct QuantizedWeights {
+  std::vector<Slab> slabs;
+  Buffer<int32_t> values;
+  std::vector<float> steps;   // For each output channel, what 1 stands for.
+  std::vector<int32_t> sums;  // And the sum of its weights.
+};
+
+// Constant weights are packed once, by the first run that needs them: only a run has threads.
+template <class Weights>
+class PackedOnce {
+ public:
+  template <class Pack>
+  const Weights& Get(const Pack& pack) {
+    if (!is_packed_) {
+      const std::lock_guard lock(mutex_);
+      if (!is_packed_) weights_ = pack(heap_), is_packed_ = true;
+    }
+    return weights_;
+  }
+
+ private:
+  // Not std::call_once, which can hang after an exception on some platforms.
+  std::atomic<bool> is_packed_ = false;
+  std::mutex mutex_;
+  Heap heap_;
+  Weights weights_;
+};
+
 struct ConvTensors {
   const float *x, *offset, *bias, *mask;
   float* output;
@@ -31,15 +61,13 @@ class ConvKernel {
 
   ConvKernel(Isa isa, const DeformConv& node, const Inputs& constants);
 
-  // Constant weights are packed once, by the first run: only a run has threads to do it with.
   void Run(Context& context, const ConvProblem& problem, FloatInputs& inputs, float* output) const;
 
  private:
   Isa isa_;
-  bool has_constant_weights_;
-  mutable Heap heap_;
-  mutable std::once_flag packed_once_;
-  mutable PackedWeights constant_weights_;
+  bool has_constant_weights_, may_use_int8_;
+  mutable PackedOnce<PackedWeights> float_weights_;
+  mutable PackedOnce<QuantizedWeights> int8_weights_;
 };
 
 }  // namespace ortdeform::cpu

@@ -6,7 +6,7 @@
 namespace ortdeform::cpu {
 
 // kBaseline is what the compiler may always use: SSE2 on x86-64, NEON on AArch64.
-enum class Isa { kAvx512, kAvx2, kSse4, kBaseline };
+enum class Isa { kAvx512Vnni, kAvx512, kAvx2, kSse4, kNeonDot, kBaseline };
 
 const char* Name(Isa isa);
 
@@ -16,10 +16,10 @@ std::vector<Isa> AvailableIsas();
 // The fastest, unless the environment variable ORTDEFORM_ISA names another.
 Isa ChosenIsa();
 
-template <class Function>
-Function* SelectFor(Isa isa, Function* baseline, decltype(baseline) sse4, decltype(baseline) avx2,
-                    decltype(baseline) avx512) {
-  Function* const versions[] = {avx512, avx2, sse4, baseline};
+// `faster` is in the order of Isa.
+template <class Function, class... Faster>
+Function* SelectFor(Isa isa, Function* baseline, Faster... faster) {
+  Function* const versions[] = {faster..., baseline};
   Function* const version = versions[static_cast<int>(isa)];
   // A version is left out when the compiler's flags already promise a faster one.
   return version ? version : baseline;
@@ -29,6 +29,7 @@ Function* SelectFor(Isa isa, Function* baseline, decltype(baseline) sse4, declty
 
 // The version of a Highway function for `isa`. Highway's own dispatch would need its compiled
 // library, and makes one choice for the whole process.
-#define ORTDEFORM_FOR_ISA(isa, function)                                    \
-  SelectFor(isa, &HWY_STATIC_DISPATCH(function), HWY_CHOOSE_SSE4(function), \
-            HWY_CHOOSE_AVX2(function), HWY_CHOOSE_AVX3(function))
+#define ORTDEFORM_FOR_ISA(isa, function)                                                     \
+  SelectFor(isa, &HWY_STATIC_DISPATCH(function), HWY_CHOOSE_AVX3_DL(function),               \
+            HWY_CHOOSE_AVX3(function), HWY_CHOOSE_AVX2(function), HWY_CHOOSE_SSE4(function), \
+            HWY_CHOOSE_NEON_BF16(function))

@@ -1,21 +1,19 @@
 """`optimize`, from a model to a model, and from a file to a file."""
 
 import copy
+import functools
 import itertools
 import os
 import shutil
 from pathlib import Path
-from typing import Literal
 
 import onnx
 import onnx_ir as ir
 
 from .files import FilePath, draft_of
-from .graph import for_anywhere, for_other_runtimes, rewrite
+from .graph import Precision, expect_precision, for_anywhere, for_other_runtimes, rewrite
 from .graph.report import Report
 from .model_files import ModelSource, data_files, is_too_large, load_model, save_model, to_proto
-
-Precision = Literal["float32"]
 
 
 def optimize(
@@ -25,6 +23,7 @@ def optimize(
 
     `model` is a path, bytes or a `ModelProto`. A file's external data is loaded into the result.
     The result also runs without the plugin, or else the `ortdeform` logger says why not.
+    `precision="int8"` lets the wide convolutions compute in integers on the CPU.
     `standard` gives standard operators alone, for other runtimes.
     """
     editable = load_model(model)
@@ -59,9 +58,11 @@ def optimize_file(
 
 
 def _optimize(model: ir.Model, precision: Precision, standard: bool) -> Report:
-    if precision != "float32":
-        raise ValueError(f"precision is {precision!r}, expected 'float32'")
-    report = rewrite(model, for_other_runtimes if standard else for_anywhere)
+    expect_precision(precision)
+    if standard and precision == "int8":
+        raise ValueError("Standard ONNX has no int8 DeformConv: choose one of the two")
+    ours = functools.partial(for_anywhere, precision=precision)
+    report = rewrite(model, for_other_runtimes if standard else ours)
     if standard and (problem := report.why_plugin_is_needed):
         raise ValueError(f"The model {problem}")
     return report

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from ortdeform import Preprocessing
 from ortdeform.detection.metadata import ClassNames, Metadata, read_class_names
+from ortdeform.graph import Precision, expect_precision
 from ortdeform.library import import_onnxruntime
 
-from .check import check_file
+from .check import check_file, relative_errors
 from .compare import Tolerance
 from .dimensions import examples_to_check, free_axes
 from .errors import ExportError, ParityError
@@ -35,6 +36,8 @@ class ExportReport:
     """The largest absolute difference from eager, for each output and each deformable node."""
     references: Mapping[str, str]
     """For each function of another library that the model calls, what stood for it in eager."""
+    int8_errors: Mapping[str, float]
+    """With int8, the relative L2 error that has built up by each convolution, on the example."""
 
 
 def export(
@@ -51,6 +54,7 @@ def export(
     ir_version: int | None = None,
     dynamo: bool | None = None,
     external_data: bool = False,
+    precision: Precision = "float32",
     preprocessing: Preprocessing | None = None,
     class_names: ClassNames | None = None,
     check: bool = True,
@@ -70,6 +74,7 @@ def export(
         ir_version: By default 9, or the lowest that `opset_version` allows.
         dynamo: True or False forces an exporter. By default, the first whose file passes is used.
         external_data: Put the weights in `<path>.data`. A model over 2 GB always gets that.
+        precision: `int8` is as for `ortdeform.optimize`. The check is made before that step.
         preprocessing: What `ortdeform.Detector` must do to a picture before the model gets it.
         class_names: The names of labels 0, 1 and so on, or a file that has one on each line.
         check: False skips running the file.
@@ -85,6 +90,7 @@ def export(
     target = Path(path).resolve()
     if target.is_dir() or not target.parent.is_dir():
         raise ExportError(f"Cannot write {path}: expected a file's name in a folder that exists")
+    expect_precision(precision)
     if check:
         import_onnxruntime()
 
@@ -106,18 +112,23 @@ def export(
             draft = Path(folder) / target.name
             try:
                 traced = tracer(request, Path(folder))
-                files = write(traced, draft, optimized=True)
-                differences = {}
+                files = write(traced, draft, precision)
+                differences, int8_errors = {}, {}
                 if check:
                     unfused = draft.with_name(f"unfused-{draft.name}")
-                    write(traced, unfused, optimized=False)
-                    differences = check_file(draft, unfused, signature, examples, tolerance)
+                    write(traced, unfused, None)
+                    exact = draft
+                    if precision == "int8":
+                        exact = draft.with_name(f"float-{draft.name}")
+                        write(traced, exact, "float32")
+                        int8_errors = relative_errors(draft, exact, signature, examples[0])
+                    differences = check_file(exact, unfused, signature, examples, tolerance)
             except ExportError as failure:
                 failures[name] = failure
                 continue
             for file in files:
                 file.replace(target.with_name(file.name))
-            return ExportReport(Path(path), name, differences, _references(examples))
+            return ExportReport(Path(path), name, differences, _references(examples), int8_errors)
 
     # A mismatch says more than a failure to trace, so it leads.
     ranked = sorted(failures.items(), key=lambda item: not isinstance(item[1], ParityError))

@@ -65,6 +65,24 @@ def check_file(
     return dict(largest)
 
 
+def relative_errors(
+    path: Path, exact: Path, signature: Signature, example: Example
+) -> dict[str, float]:
+    """Each convolution's result in one file, against that in the other."""
+    nodes = [
+        n for n in deformable_nodes(path) if n.op_type == "DeformConv" and not n.follows_selection
+    ]
+    actual, expected = (
+        _run(_open(with_outputs(file, {node.output for node in nodes})), example, signature)
+        for file in (path, exact)
+    )
+    errors = {}
+    for node in nodes:
+        ours, theirs = actual[node.output].double(), expected[node.output].double()
+        errors[node.name] = float((ours - theirs).norm() / theirs.norm().clamp(min=1e-300))
+    return errors
+
+
 def _open(path: Path) -> Any:
     options = import_onnxruntime().SessionOptions()
     options.log_severity_level = 4  # Each failure also comes as an exception.

@@ -8,7 +8,7 @@ import onnx
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from ortdeform.detection.metadata import Metadata
-from ortdeform.graph import for_anywhere, rewrite
+from ortdeform.graph import Precision, for_anywhere, rewrite
 from ortdeform.model_files import data_files, is_too_large, load_model, save_model
 
 from .errors import ExportError
@@ -23,16 +23,19 @@ class FileFormat:
     external_data: bool
     metadata: Metadata
 
-    def write(self, traced: onnx.ModelProto, path: Path, *, optimized: bool) -> list[Path]:
-        """Return the files written, in the order in which to publish them."""
+    def write(self, traced: onnx.ModelProto, path: Path, precision: Precision | None) -> list[Path]:
+        """Return the files written, in the order in which to publish them.
+
+        Without a `precision`, the graph is not optimized.
+        """
         model = load_model(traced)
         if (opset := model.opset_imports.setdefault("", self.opset)) != self.opset:
             raise ExportError(f"the model needs opset {opset}, not {self.opset}")
         # The metadata holds stack traces, with the paths of the user's machine.
         ClearMetadataAndDocStringPass()(model)
         self.metadata.write(model)
-        if optimized:
-            rule = functools.partial(for_anywhere, may_raise_opset=False)
+        if precision:
+            rule = functools.partial(for_anywhere, precision=precision, may_raise_opset=False)
             rewrite(model, rule).warn_if_plugin_is_needed()
         lowest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
         model.ir_version = self.ir_version or max(_DEFAULT_IR_VERSION, lowest)

@@ -48,14 +48,16 @@ class DirectConv {
     return packed;
   }
 
-  static void Run(Context& context, const ConvPass& pass) {
-    const Tiling tiling(pass.images, pass.problem.out_pixels(), kLanes, pass.weights.slabs.size(),
+  static void Run(Context& context, const ConvPass& pass, const PackedWeights& weights) {
+    const Tiling tiling(pass.images, pass.problem.out_pixels(), kLanes, pass.slabs.size(),
                         context.ExpectedThreads());
-    RunWorkers<DirectConv>(context, tiling.tasks(), pass, tiling);
+    RunWorkers<DirectConv>(context, tiling.tasks(), pass, weights, tiling);
   }
 
-  DirectConv(Context& context, const ConvPass& pass, const Tiling& tiling)
+  DirectConv(Context& context, const ConvPass& pass, const PackedWeights& weights,
+             const Tiling& tiling)
       : pass_(pass),
+        weights_(weights),
         tiling_(tiling),
         samples_(context, pass),
         sums_(Allocate<float>(context, kTilePixels * kSlabChannels)) {}
@@ -67,8 +69,8 @@ class DirectConv {
     samples_.MoveTo(tile);
     const auto [first, end] = tiling_.PiecesOf(task);
     for (int64_t index = first; index < end; ++index) {
-      const Slab& slab = pass_.weights.slabs[index];
-      const float* weights = pass_.weights.values.get() + slab.first_channel * channel_weights;
+      const Slab& slab = pass_.slabs[index];
+      const float* weights = weights_.values.get() + slab.first_channel * channel_weights;
       for (int64_t pass = 0; pass < Passes(layer); ++pass) {
         const OutputChannels outputs = OutputsOf(layer, slab, pass);
         WithVectorsFor(slab.channels, [&](auto d, auto vectors) HWY_ATTR {
@@ -94,7 +96,7 @@ class DirectConv {
                             const OutputChannels& outputs) {
     const int64_t width = pass_.problem.layer.group_inputs(), taps = pass_.problem.layer.taps();
     const TapSamples* samples = samples_.For(slab);
-    const SlabPlane plane(pass_.framed, tile, slab);
+    const SlabPlane<float> plane(pass_.framed, tile, slab);
     const auto rotation = RotationWithin(d, static_cast<int32_t>(width));
     alignas(kAlignment) float bias[kSlabChannels];
     LoadBias(pass_, outputs, kSlabChannels, bias);
@@ -133,6 +135,7 @@ class DirectConv {
   }
 
   const ConvPass& pass_;
+  const PackedWeights& weights_;
   const Tiling& tiling_;
   TileSamples samples_;
   Buffer<float> sums_;

@@ -13,72 +13,86 @@ HWY_BEFORE_NAMESPACE();
 namespace ortdeform::cpu::HWY_NAMESPACE {
 
 // Cuts the input channels into slabs, none of which crosses an offset group or a multiple of `run`.
-inline std::vector<Slab> CutIntoSlabs(const ConvLayer& layer, int64_t run) {
+inline std::vector<Slab> CutIntoSlabs(const ConvLayer& layer, int64_t run,
+                                      int64_t most = kSlabChannels) {
   const int64_t shared = layer.offset_group_inputs();
   std::vector<Slab> slabs;
   for (int64_t first = 0; first < layer.in_channels; first += slabs.back().channels) {
-    const int64_t channels = std::min({kSlabChannels, run - first % run, shared - first % shared});
+    const int64_t channels = std::min({most, run - first % run, shared - first % shared});
     slabs.push_back({first, channels, first / shared});
   }
   return slabs;
 }
 
+// One row of a slab of the input, as [channel][pixel].
+struct SlabRow {
+  const float* values;
+  int64_t stride, channels, pixels;
+};
+
 class FramedInput {
  public:
-  static int64_t FloatsPerImage(const FeatureMap& map) { return map.channels * PlanePixels(map); }
+  static int64_t ValuesPerImage(const FeatureMap& map) { return map.channels * PlanePixels(map); }
 
-  FramedInput(Context& context, const FeatureMap& map, int64_t images)
-      : map_(map), values_(Allocate<float>(context, images * FloatsPerImage(map) + kLanes)) {
-    std::fill_n(values_.get() + images * FloatsPerImage(map), kLanes, 0.0f);
+  FramedInput(Context& context, const FeatureMap& map, int64_t images, int64_t value_bytes)
+      : map_(map), value_bytes_(value_bytes) {
+    const int64_t size = images * ValuesPerImage(map) * value_bytes;
+    bytes_ = Allocate<std::byte>(context, size + kOverrunBytes);
+    std::fill_n(bytes_.get() + size, kOverrunBytes, std::byte{});
   }
 
   Frame frame() const { return {map_.height, map_.width}; }
+  int64_t value_bytes() const { return value_bytes_; }
 
-  // The slab's [frame pixel][channel] array for the `image`th of the images held.
-  float* Plane(int64_t image, const Slab& slab) const {
-    return values_.get() + (image * map_.channels + slab.first_channel) * PlanePixels(map_);
+  // In the slab's [frame pixel][channel] array for the `image`th of the images held.
+  template <class T>
+  T* At(int64_t image, const Slab& slab, int64_t pixel = 0) const {
+    const int64_t plane = (image * map_.channels + slab.first_channel) * PlanePixels(map_);
+    return reinterpret_cast<T*>(bytes_.get() + (plane + pixel * slab.channels) * value_bytes_);
   }
 
+  // copy_row(SlabRow, Value*) writes one row channels-last.
+  template <class Value, class CopyRow>
   void Fill(Context& context, const std::vector<Slab>& slabs, const float* x, int64_t first_image,
-            int64_t images) {
-    constexpr int64_t kFloatsPerTask = 1 << 15;
-    const int64_t band_rows = CeilDiv(kFloatsPerTask, map_.width * slabs.front().channels);
-    const int64_t bands = CeilDiv(map_.height, band_rows), slab_count = slabs.size();
-    const int64_t pixels = int64_t{map_.height} * map_.width;
+            int64_t images, const CopyRow& copy_row) {
+    constexpr int64_t kValuesPerTask = 1 << 15;
+    const int32_t height = map_.height, width = map_.width;
+    const int64_t band_rows = CeilDiv(kValuesPerTask, width * slabs.front().channels);
+    const int64_t bands = CeilDiv(height, band_rows), slab_count = slabs.size();
+    const int64_t pixels = int64_t{height} * width;
     // Ordered by image and row, as the tiles are, so that a thread samples what it has copied.
     ParallelFor(context, images * slab_count * bands, [&](int64_t task) HWY_ATTR {
-      const int64_t image = task / bands / slab_count,
-                    first_row = task / slab_count % bands * band_rows;
+      const int64_t image = task / bands / slab_count;
+      const auto first_row = static_cast<int32_t>(task / slab_count % bands * band_rows);
+      const auto end_row = static_cast<int32_t>(std::min<int64_t>(first_row + band_rows, height));
       const Slab& slab = slabs[task % slab_count];
-      FillRows(x + ((first_image + image) * map_.channels + slab.first_channel) * pixels,
-               slab.channels, first_row, std::min<int64_t>(first_row + band_rows, map_.height),
-               Plane(image, slab));
+      const float* source =
+          x + ((first_image + image) * map_.channels + slab.first_channel) * pixels;
+      const auto at = [&](int64_t pixel) { return At<Value>(image, slab, pixel); };
+
+      if (first_row == 0) std::fill(at(0), at(frame().Index(0, 0)), Value{});
+      for (int32_t row = first_row; row < end_row; ++row) {
+        copy_row(SlabRow{source + int64_t{row} * width, pixels, slab.channels, width},
+                 at(frame().Index(row, 0)));
+        std::fill_n(at(frame().Index(row, width)), slab.channels, Value{});
+      }
+      if (end_row == height)
+        std::fill(at(frame().Index(height, 0)), at(PlanePixels(map_)), Value{});
     });
   }
 
  private:
+  // A blend may read two vectors from any channel.
+  static constexpr int64_t kOverrunBytes = 2 * kLanes * sizeof(float);
+
   // Rounded so that every plane is aligned.
   static int64_t PlanePixels(const FeatureMap& map) {
     return RoundUp(Frame{map.height, map.width}.pixels(), kAlignment / sizeof(float));
   }
 
-  void FillRows(const float* source, int64_t channels, int32_t first_row, int32_t end_row,
-                float* plane) const {
-    const int32_t height = map_.height, width = map_.width;
-    const auto at = [&](int32_t row, int32_t column) {
-      return plane + frame().Index(row, column) * channels;
-    };
-    if (first_row == 0) std::fill(plane, at(0, 0), 0.0f);
-    for (int32_t row = first_row; row < end_row; ++row) {
-      Transpose(source + int64_t{row} * width, int64_t{height} * width, channels, width, at(row, 0),
-                channels);
-      std::fill_n(at(row, width), channels, 0.0f);
-    }
-    if (end_row == height) std::fill(at(height, 0), plane + PlanePixels(map_) * channels, 0.0f);
-  }
-
   FeatureMap map_;
-  Buffer<float> values_;
+  int64_t value_bytes_;
+  Buffer<std::byte> bytes_;
 };
 
 }  // namespace ortdeform::cpu::HWY_NAMESPACE

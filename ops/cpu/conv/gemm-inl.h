@@ -2,7 +2,8 @@
 //
 // For one tile and one group, samples are blended into a small panel, slab by slab and tap by tap.
 // Whenever the panel is full, it is multiplied into the sums of all the group's output channels.
-// The whole column matrix never exists.
+// The whole column matrix never exists. An Arithmetic, in float32 or in int8, says what the panel
+// holds, and how the sums start and end.
 #if defined(ORTDEFORM_CPU_CONV_GEMM_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef ORTDEFORM_CPU_CONV_GEMM_INL_H
 #undef ORTDEFORM_CPU_CONV_GEMM_INL_H
@@ -21,16 +22,18 @@ namespace ortdeform::cpu::HWY_NAMESPACE {
 static_assert(kTilePixels % kMicroPixels == 0 && kSlabChannels <= kPanelDepth);
 
 // How the output channels divide into blocks, and where each block's weights lie. A block's are
-// [slab][tap][channel][output channel], in the order in which panels are filled.
+// [slab][tap][word][output channel], in the order in which panels are filled.
 struct Blocks {
   int64_t group_outputs, padded_outputs, per_group, count, depth;
 
-  explicit Blocks(const ConvLayer& layer)
+  Blocks(const ConvLayer& layer, int64_t values_per_word)
       : group_outputs(layer.group_outputs()),
         padded_outputs(RoundUp(group_outputs, kLanes)),
         per_group(CeilDiv(group_outputs, kBlockChannels)),
         count(layer.groups * per_group),
-        depth(layer.group_inputs() * layer.taps()) {}
+        depth(layer.group_inputs() / values_per_word * layer.taps()) {}
+
+  int64_t words() const { return count / per_group * padded_outputs * depth; }
 
   struct Block {
     int64_t first_channel, channels, padded_channels, first_weight;
@@ -54,52 +57,34 @@ inline std::pair<const Slab*, const Slab*> SlabsOf(const std::vector<Slab>& slab
   return {from(group * layer.group_inputs()), from((group + 1) * layer.group_inputs())};
 }
 
+template <class Arithmetic>
 class GemmConv {
  public:
-  static PackedWeights Pack(Context& context, Allocator& memory, const ConvLayer& layer,
-                            const float* weights) {
-    const Blocks blocks(layer);
-    const int64_t taps = layer.taps(), count = layer.groups * blocks.padded_outputs * blocks.depth;
-    PackedWeights packed{CutIntoSlabs(layer, layer.group_inputs()), Allocate<float>(memory, count)};
-    ParallelFor(context, blocks.count, [&](int64_t index) HWY_ATTR {
-      const int64_t group = index / blocks.per_group;
-      const Blocks::Block block = blocks.At(group, index % blocks.per_group);
-      const int64_t width = block.padded_channels;
-      float* target = packed.values.get() + block.first_weight;
-      if (block.channels < width) std::fill_n(target, blocks.depth * width, 0.0f);
-      const float* source = weights + block.first_channel * blocks.depth;
-      for (auto [slab, end] = SlabsOf(packed.slabs, layer, group); slab != end; ++slab) {
-        for (int64_t channel = 0; channel < slab->channels; ++channel, source += taps) {
-          Transpose(source, blocks.depth, block.channels, taps, target + channel * width,
-                    slab->channels * width);
-        }
-        target += taps * slab->channels * width;
-      }
-    });
-    return packed;
-  }
+  using Word = typename Arithmetic::Word;
 
-  static void Run(Context& context, const ConvPass& pass) {
-    const Blocks blocks(pass.problem.layer);
+  static void Run(Context& context, const ConvPass& pass, const Arithmetic& arithmetic) {
+    const Blocks blocks(pass.problem.layer, Arithmetic::kValuesPerWord);
     const Tiling tiling(pass.images, pass.problem.out_pixels(), kMicroPixels, blocks.count,
                         context.ExpectedThreads());
-    RunWorkers<GemmConv>(context, tiling.tasks(), pass, tiling, blocks);
+    RunWorkers<GemmConv>(context, tiling.tasks(), pass, arithmetic, tiling, blocks);
   }
 
-  GemmConv(Context& context, const ConvPass& pass, const Tiling& tiling, const Blocks& blocks)
+  GemmConv(Context& context, const ConvPass& pass, const Arithmetic& arithmetic,
+           const Tiling& tiling, const Blocks& blocks)
       : pass_(pass),
+        arithmetic_(arithmetic),
         tiling_(tiling),
         blocks_(blocks),
         samples_(context, pass),
-        panel_(Allocate<float>(context, kTilePixels * kPanelStride)),
-        sums_(Allocate<float>(context, kTilePixels * blocks.padded_outputs)) {}
+        panel_(Allocate<Word>(context, kTilePixels * kPanelStride)),
+        sums_(Allocate<Word>(context, kTilePixels * blocks.padded_outputs)) {}
 
   void Run(int64_t task) {
     tile_ = tiling_.TileOf(task);
     samples_.MoveTo(tile_);
     padded_pixels_ = RoundUp(tile_.pixels, kMicroPixels);
     std::fill(panel_.get() + tile_.pixels * kPanelStride,
-              panel_.get() + padded_pixels_ * kPanelStride, 0.0f);
+              panel_.get() + padded_pixels_ * kPanelStride, Word{});
 
     const auto [first, end] = tiling_.PiecesOf(task);
     for (int64_t group = first / blocks_.per_group; group * blocks_.per_group < end; ++group) {
@@ -117,68 +102,62 @@ class GemmConv {
   void RunGroup(const BlockRange& range) {
     const ConvLayer& layer = pass_.problem.layer;
     int64_t done = 0, filled = 0;
-    for (auto [slab, end] = SlabsOf(pass_.weights.slabs, layer, range.group); slab != end; ++slab) {
+    for (auto [slab, end] = SlabsOf(pass_.slabs, layer, range.group); slab != end; ++slab) {
       const TapSamples* samples = samples_.For(*slab);
-      const SlabPlane plane(pass_.framed, tile_, *slab);
+      const SlabPlane<typename Arithmetic::Value> plane(pass_.framed, tile_, *slab);
+      const int64_t words = slab->channels / Arithmetic::kValuesPerWord;
       TileSamples::Upcoming upcoming = samples_.After(*slab);
       for (int32_t tap = 0; tap < layer.taps(); ++tap) {
         upcoming.PrefetchTap();
-        if (filled + slab->channels > kPanelDepth) {
+        if (filled + words > kPanelDepth) {
           MultiplyPanel(range, done, filled);
           done += std::exchange(filled, 0);
         }
-        WithVectorsFor(slab->channels, [&](auto d, auto vectors) HWY_ATTR {
-          SampleTap<decltype(vectors)::value>(d, plane, samples[tap], tile_.pixels,
-                                              panel_.get() + filled);
-        });
-        filled += slab->channels;
+        // Junk past the slab's words is overwritten by the next tap, or lies past the depth.
+        arithmetic_.Sample(plane, samples[tap], tile_.pixels, panel_.get() + filled);
+        filled += words;
       }
     }
     MultiplyPanel(range, done, filled);
   }
 
-  // Junk past the slab's channels is overwritten by the next tap, or lies past the panel's depth.
-  template <size_t kVectors, class D>
-  static HWY_NOINLINE void SampleTap(D d, const SlabPlane plane, const TapSamples& tap,
-                                     int64_t pixels, float* HWY_RESTRICT panel) {
-    for (int64_t i = 0; i < pixels; ++i, panel += kPanelStride) {
-      hn::Vec<D> sample[kVectors];
-      Blend(d, plane, tap, i, sample);
-      for (size_t v = 0; v < kVectors; ++v) hn::StoreU(sample[v], d, panel + v * hn::Lanes(d));
-    }
-  }
-
-  // The panel holds `depth` samples of each pixel, which follow the `done` already multiplied.
+  // The panel holds `depth` words of each pixel, which follow the `done` already multiplied.
   void MultiplyPanel(const BlockRange& range, int64_t done, int64_t depth) {
     const auto weights_of = [&](const Blocks::Block& block, int64_t row) {
-      return pass_.weights.values.get() + block.first_weight + row * block.padded_channels;
+      return arithmetic_.weights() + block.first_weight + row * block.padded_channels;
     };
     const bool is_first = done == 0, is_last = done + depth == blocks_.depth;
     for (int64_t index = range.first; index < range.end; ++index) {
       const Blocks::Block block = blocks_.At(range.group, index);
       const int64_t width = block.padded_channels;
       // A group that fits one panel is stored at once, so its blocks can share the same sums.
-      float* sums = sums_.get() + (is_first && is_last ? 0 : index * kBlockChannels * kTilePixels);
-      alignas(kAlignment) float bias[kBlockChannels];
-      if (is_first) LoadBias(pass_, {block.first_channel, block.channels}, width, bias);
-      const BlockProduct product{panel_.get(),           weights_of(block, done), depth,
-                                 is_first ? bias : sums, is_first ? 0 : width,    sums};
-      const float* upcoming = index + 1 < range.end
-                                  ? weights_of(blocks_.At(range.group, index + 1), done)
-                                  : weights_of(blocks_.At(range.group, range.first), done + depth);
+      Word* sums = sums_.get() + (is_first && is_last ? 0 : index * kBlockChannels * kTilePixels);
+      const OutputChannels channels{block.first_channel, block.channels};
+      alignas(kAlignment) Word start[kBlockChannels];
+      if (is_first) arithmetic_.Start(pass_, channels, width, start);
+      const BlockProduct<Word> product{panel_.get(),
+                                       weights_of(block, done),
+                                       depth,
+                                       is_first ? start : sums,
+                                       is_first ? 0 : width,
+                                       sums};
+      const Word* upcoming = index + 1 < range.end
+                                 ? weights_of(blocks_.At(range.group, index + 1), done)
+                                 : weights_of(blocks_.At(range.group, range.first), done + depth);
       const UpcomingRows output{OutputOf(pass_, tile_, block.first_channel),
                                 pass_.problem.out_pixels(), is_last ? block.channels : 0,
                                 tile_.pixels};
       MultiplyBlock(product, padded_pixels_, width / kLanes, upcoming, output);
-      if (is_last) StoreTile(pass_, tile_, sums, width, {block.first_channel, block.channels});
+      if (is_last) arithmetic_.Store(pass_, tile_, sums, width, channels);
     }
   }
 
   const ConvPass& pass_;
+  const Arithmetic& arithmetic_;
   const Tiling& tiling_;
   const Blocks& blocks_;
   TileSamples samples_;
-  Buffer<float> panel_, sums_;
+  Buffer<Word> panel_, sums_;
   Tile tile_{};
   int64_t padded_pixels_ = 0;
 };

@@ -14,10 +14,20 @@
 HWY_BEFORE_NAMESPACE();
 namespace ortdeform::cpu::HWY_NAMESPACE {
 
+// NaN stays NaN.
+HWY_INLINE hn::Vec<Full> Sigmoid(hn::Vec<Full> logit) {
+  const Full d;
+  const auto one = hn::Set(d, 1.0f), limit = hn::Set(d, 80.0f);  // Exp is finite up to there.
+  const auto power = hn::Exp(d, hn::Clamp(hn::Neg(logit), hn::Neg(limit), limit));
+  const auto sigmoid =
+      hn::IfThenZeroElse(hn::Lt(logit, hn::Neg(limit)), hn::Div(one, hn::Add(one, power)));
+  return hn::IfThenElse(hn::IsNaN(logit), logit, sigmoid);
+}
+
 // The convolution of the images that are framed at the moment.
 struct ConvPass {
   const ConvProblem& problem;
-  const PackedWeights& weights;
+  const std::vector<Slab>& slabs;
   const ConvTensors& tensors;
   const FramedInput& framed;
   int64_t first_image, images;
@@ -91,10 +101,9 @@ class TileSamples {
     if (!(row >= 0 && row < frame.height)) return {};
     const auto column = static_cast<int32_t>(std::clamp<float>(origin_x_[0], 0, frame.width));
     const int64_t first = frame.Index(static_cast<int32_t>(row), column);
-    const int64_t share =
-        std::min(tile_.pixels, frame.pixels() - first) * slab.channels / layer.taps();
-    return {pass_.framed.Plane(tile_.image, slab) + first * slab.channels, share, layer.taps(),
-            share};
+    const int64_t values = std::min(tile_.pixels, frame.pixels() - first) * slab.channels;
+    const int64_t share = values * pass_.framed.value_bytes() / sizeof(float) / layer.taps();
+    return {pass_.framed.At<float>(tile_.image, slab, first), share, layer.taps(), share};
   }
 
   const float* OffsetsOf(int64_t tap, int64_t pixel) const {
@@ -114,21 +123,16 @@ class TileSamples {
       const int64_t number = offset_group * layer.taps() + tap;
       const float* offset_y = OffsetsOf(number, tile_.first_pixel);
       const float* mask = MasksOf(number, tile_.first_pixel);
-      if (pass_.problem.fusion.mask_in_offset) mask = Sigmoid(mask);
+      if (pass_.problem.fusion.mask_in_offset) mask = Sigmoids(mask);
       LocateTap(layer.y.Reach(tap / layer.x.kernel), layer.x.Reach(tap % layer.x.kernel), offset_y,
                 offset_y + pass_.problem.out_pixels(), mask ? mask : mask_, &taps_[tap]);
     }
   }
 
-  const float* Sigmoid(const float* logits) {
+  const float* Sigmoids(const float* logits) {
     const Full d;
-    const auto one = hn::Set(d, 1.0f), limit = hn::Set(d, 80.0f);  // Exp is finite up to there.
     for (int64_t i = 0; i < tile_.pixels; i += kLanes) {
-      const auto logit = hn::LoadN(d, logits + i, tile_.pixels - i);
-      const auto power = hn::Exp(d, hn::Clamp(hn::Neg(logit), hn::Neg(limit), limit));
-      const auto sigmoid =
-          hn::IfThenZeroElse(hn::Lt(logit, hn::Neg(limit)), hn::Div(one, hn::Add(one, power)));
-      hn::Store(hn::IfThenElse(hn::IsNaN(logit), logit, sigmoid), d, mask_ + i);
+      hn::Store(Sigmoid(hn::LoadN(d, logits + i, tile_.pixels - i)), d, mask_ + i);
     }
     return mask_;
   }
@@ -158,22 +162,23 @@ class TileSamples {
 };
 
 // One slab of one framed image.
+template <class Value>
 struct SlabPlane {
-  const float* values;
-  int64_t channels, row_floats;
+  const Value* values;
+  int64_t channels, row_values;
 
   SlabPlane(const FramedInput& framed, const Tile& tile, const Slab& slab)
-      : values(framed.Plane(tile.image, slab)),
+      : values(framed.At<Value>(tile.image, slab)),
         channels(slab.channels),
-        row_floats(framed.frame().pitch() * slab.channels) {}
+        row_values(framed.frame().pitch() * slab.channels) {}
 };
 
 // Samples the slab for pixel `i` of a tile. Lanes past the slab's channels hold junk.
 template <class D, size_t kVectors>
-HWY_INLINE void Blend(D d, const SlabPlane& plane, const TapSamples& tap, int64_t i,
+HWY_INLINE void Blend(D d, const SlabPlane<float>& plane, const TapSamples& tap, int64_t i,
                       hn::Vec<D> (&sample)[kVectors]) {
   const float* top = plane.values + tap.pixel[i] * plane.channels;
-  const float* bottom = top + plane.row_floats;
+  const float* bottom = top + plane.row_values;
   const auto top_left = hn::Set(d, tap.top_left[i]), top_right = hn::Set(d, tap.top_right[i]);
   const auto bottom_left = hn::Set(d, tap.bottom_left[i]);
   const auto bottom_right = hn::Set(d, tap.bottom_right[i]);

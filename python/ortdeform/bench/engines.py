@@ -24,9 +24,11 @@ Engine = Callable[[], Array]
 Inputs = Mapping[str, NDArray[Any] | None]
 
 
-def convolution_engines(layer: Layer, threads: int) -> dict[str, Engine]:
+def convolution_engines(
+    layer: Layer, threads: int, inputs: Inputs | None = None
+) -> dict[str, Engine]:
     """Ours, the peers, and a plain convolution of the same shape. The peers agree with ours."""
-    inputs = layer.random_inputs()
+    inputs = inputs or layer.random_inputs()
     model = single_node_model("DeformConv", inputs, layer.attributes(), domain="", constants={"W"})
     engines = {OURS: session_engine(session(model, timing_options(threads)), inputs)}
     if Version(import_onnxruntime().__version__) >= _FIRST_STOCK_KERNEL:

@@ -43,7 +43,7 @@ class Layer:
     def attributes(self) -> dict[str, Any]:
         return {**self.window(), "offset_group": self.offset_group}
 
-    def random_inputs(self) -> dict[str, Array | None]:
+    def random_inputs(self, after_relu: bool = False) -> dict[str, Array | None]:
         """`DeformConv`'s inputs in order, scaled so that its output is of order 1."""
         random = np.random.default_rng(0)
         reach = self.dilation * (self.kernel - 1) + 1
@@ -56,8 +56,9 @@ class Layer:
         def normal(deviation: float, *shape: int) -> Array:
             return random.standard_normal(shape, np.float32) * np.float32(deviation)
 
+        x = normal(1, self.batch, self.in_channels, self.height, self.width)
         return {
-            "X": normal(1, self.batch, self.in_channels, self.height, self.width),
+            "X": x.clip(min=0) if after_relu else x,
             "W": normal(float(np.prod(fan_in)) ** -0.5, self.out_channels, *fan_in),
             "offset": normal(OFFSET_DEVIATION, self.batch, 2 * taps, *out),
             "B": None,  # OpenVINO's operator has none.

@@ -10,6 +10,7 @@ import typer
 from .. import about
 from ..bench.command import run_bench
 from ..bench.report import print_markdown
+from ..graph import Precision
 from ..optimizing import optimize_file
 from ..providers import providers_for
 from . import options
@@ -28,12 +29,15 @@ def info() -> None:
 def optimize(
     source: Annotated[Path, typer.Argument(metavar="IN", help="An ONNX file.")],
     target: Annotated[Path, typer.Argument(metavar="OUT", help="It may be IN.")],
+    precision: Annotated[
+        Precision, typer.Option(help="int8 is faster, and approximate.")
+    ] = "float32",
     standard: Annotated[
         bool, typer.Option("--standard", help="Write standard operators alone, for other runtimes.")
     ] = False,
 ) -> None:
     """Convert a file's deformable nodes to the plugin's, and say what was done."""
-    report = optimize_file(source, target, standard=standard)
+    report = optimize_file(source, target, precision=precision, standard=standard)
     if report:
         print_markdown(str(target), ["Action", "What", "How, or why"], report)
     if not report.has_changes:

@@ -1,6 +1,7 @@
 """Graph rewrites: everything foreign reaches the plugin through these."""
 
 from collections.abc import Callable, Collection
+from typing import Literal, get_args
 
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveInitializersFromInputsPass
@@ -9,13 +10,20 @@ from .domain import OP_TYPES, expect_known_version
 from .fallbacks import add_fallbacks, inline_fallbacks
 from .foreign_nodes import convert_foreign_nodes
 from .fusion import fuse_neighbours
+from .int8 import use_int8
 from .report import Report
 from .residual_shapes import name_residual_shapes
 from .standard_conv import use_plugin_nodes
 from .unrolled import recover_unrolled
 
+Precision = Literal["float32", "int8"]
 Rule = Callable[[ir.Model, Report], None]
 """Edits a model, and notes each change."""
+
+
+def expect_precision(precision: str) -> None:
+    if precision not in get_args(Precision):
+        raise ValueError(f"precision is {precision!r}, expected 'float32' or 'int8'")
 
 
 def rewrite(model: ir.Model, rule: Rule) -> Report:
@@ -39,9 +47,13 @@ def for_plugin(model: ir.Model, report: Report) -> None:
     name_residual_shapes(model, report)
 
 
-def for_anywhere(model: ir.Model, report: Report, may_raise_opset: bool = True) -> None:
+def for_anywhere(
+    model: ir.Model, report: Report, precision: Precision = "float32", may_raise_opset: bool = True
+) -> None:
     """The plugin's nodes, each with a standard form for a host that lacks the plugin."""
     for_plugin(model, report)
+    if precision == "int8":
+        use_int8(model, report)
     add_fallbacks(model, report, may_raise_opset)
 
 

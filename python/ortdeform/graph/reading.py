@@ -18,7 +18,9 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 _ATTRIBUTE_TYPES = {
     **dict.fromkeys(["dilations", "kernel_shape", "pads", "strides"], ir.AttributeType.INTS),
-    **dict.fromkeys(["group", "mask_in_offset", "offset_group", "relu"], ir.AttributeType.INT),
+    **dict.fromkeys(
+        ["group", "int8", "mask_in_offset", "offset_group", "relu"], ir.AttributeType.INT
+    ),
 }
 
 
