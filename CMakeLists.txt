@@ -35,9 +35,10 @@ target_compile_definitions(ortdeform_kernels PRIVATE
 )
 if(NOT MSVC)
   # Without contraction, coordinates round as PyTorch's do, and alike on every instruction set.
-  # Without traps, the compiler may vectorise the border tests.
+  # Without traps, the compiler may vectorise the border tests, which use `&` for that.
   target_compile_options(ortdeform_kernels PUBLIC
-    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-trapping-math>")
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-trapping-math>"
+    "$<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-bitwise-instead-of-logical>")
 endif()
 
 include(cmake/Cuda.cmake)

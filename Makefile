@@ -7,7 +7,13 @@ PYTHON_SOURCES := $(shell find python export -name '*.py' -o -name '*.onnxtxt' -
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(NATIVE_SOURCES) $(PYTHON_SOURCES)
 found = $$(sed -n 's/^$(1)_INCLUDE_DIR:PATH=//p' build/find-headers/CMakeCache.txt)
 
-.PHONY: demo test test-libraries lint format bench headers
+CASES ?= 100000
+SECONDS ?= 600
+JOBS := -j $(shell nproc)
+CLANG := clang++-19
+
+.PHONY: demo test test-libraries sanitize sanitize-threads fuzz test-platforms dist test-dist
+.PHONY: lint format bench headers
 
 demo: .venv/installed
 	$(BIN)/ortdeform demo
@@ -21,6 +27,23 @@ test-libraries: .venv/installed build/mmcv/installed build/detectron2/installed 
 	build/mmcv/bin/python -m pytest tests/libraries/test_mmcv.py
 	build/detectron2/bin/python -m pytest tests/libraries/test_detectron2.py
 	$(BIN)/pytest tests/libraries/test_detr.py tests/libraries/test_cpp_example.py
+
+# $(call native,FOLDER,OPTIONS) builds tests/native.
+native = cmake -S tests/native -B build/$(1) --log-level=WARNING $(2) && cmake --build build/$(1) $(JOBS)
+MEMORY := -DCMAKE_CXX_COMPILER=$(CLANG) -DSANITIZE=address,undefined
+
+sanitize:
+	$(call native,address,$(MEMORY))
+	build/address/random_cases $(CASES)
+
+sanitize-threads:
+	$(call native,thread,-DCMAKE_CXX_COMPILER=$(CLANG) -DSANITIZE=thread)
+	build/thread/random_cases $(CASES)
+
+fuzz:
+	$(call native,fuzz,$(MEMORY) -DFUZZ=ON)
+	mkdir -p build/fuzz/corpus
+	cd build/fuzz && ./fuzzer -max_total_time=$(SECONDS) -max_len=256 -len_control=0 -timeout=60 corpus
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/operators.py --chart build/performance.png

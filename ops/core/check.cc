@@ -24,6 +24,12 @@ int64_t ExpectWithin(const std::string& what, int64_t value, int64_t least, int6
   return value;
 }
 
+void ExpectCountable(const Shape& shape) {
+  if (std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<double>()) > kMaxElements) {
+    Refuse("the output would have shape ", Describe(shape), ", expected at most 2^40 elements");
+  }
+}
+
 FeatureMap ExpectFeatureMap(const Shape& shape) {
   ExpectRank("X", shape, 4, "[N, C, H, W]");
   const FeatureMap map{shape[0], ExpectWithin("X's channel count", shape[1], 1, kMaxChannels),

@@ -14,6 +14,7 @@ namespace ortdeform {
 inline constexpr int64_t kMaxSide = 1 << 23;
 inline constexpr int64_t kMaxPixels = 1 << 30;
 inline constexpr int64_t kMaxChannels = 1 << 24;
+inline constexpr int64_t kMaxElements = int64_t{1} << 40;
 inline constexpr int64_t kMaxWindow = 1 << 16;  // A stride, a dilation, a pad or a kernel's taps.
 inline constexpr int64_t kMaxBins = 1 << 10;    // Along one axis of a RoI.
 inline constexpr int64_t kMaxSamples = 1 << 8;  // Along one axis of a bin.
@@ -31,6 +32,9 @@ std::string Describe(const Shape& shape);
 void ExpectRank(const char* input, const Shape& shape, size_t rank, const char* layout);
 void ExpectShape(const char* input, const Shape& shape, const Shape& expected, const char* layout);
 int64_t ExpectWithin(const std::string& what, int64_t value, int64_t least, int64_t most);
+
+// For an output, which unlike an input does not exist yet.
+void ExpectCountable(const Shape& shape);
 
 // The sizes of the input X.
 struct FeatureMap {

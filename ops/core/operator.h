@@ -26,6 +26,7 @@ class Operator {
     ExpectInputs<Node>(inputs);
     const auto problem = node_.Validate(inputs);
     const Shape shape = problem.output_shape();
+    ExpectCountable(shape);
     void* const output = make_output(shape);
     if (ElementCount(shape) > 0) kernel_.Run(context, problem, inputs, output);
   }

@@ -4,8 +4,8 @@
 #define ORT_API_MANUAL_INIT
 #include <onnxruntime_cxx_api.h>
 
-#include <exception>
-#include <string>
+#include <cstdio>
+#include <stdexcept>
 
 namespace ortdeform::ort {
 
@@ -16,7 +16,9 @@ inline constexpr uint32_t kApiVersion = 17;
 template <class Body>
 OrtStatus* Guarded(const char* name, const Body& body) noexcept {
   const auto status = [=](OrtErrorCode code, const char* message) {
-    return Ort::GetApi().CreateStatus(code, (std::string(name) + ": " + message).c_str());
+    char text[1024];  // Memory may just have run out.
+    std::snprintf(text, sizeof(text), "%s: %s", name, message);
+    return Ort::GetApi().CreateStatus(code, text);
   };
   try {
     body();
@@ -27,6 +29,8 @@ OrtStatus* Guarded(const char* name, const Body& body) noexcept {
     return status(ORT_FAIL, "out of memory");
   } catch (const std::exception& error) {
     return status(ORT_FAIL, error.what());
+  } catch (...) {
+    return status(ORT_FAIL, "an unknown exception");
   }
 }
 

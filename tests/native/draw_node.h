@@ -1,0 +1,182 @@
+// Any bytes make a node: mostly a valid one, with odd values in it and then sometimes a fault.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <random>
+
+#include "core/arithmetic.h"
+#include "nodes.h"
+
+namespace ortdeform::testing {
+
+class NodeDrawer {
+ public:
+  NodeDrawer(const uint8_t* data, size_t size) : next_(data), end_(data + size) {
+    type_ = OneIn(6) ? DataType::kFloat16 : DataType::kFloat32;
+    is_wild_ = OneIn(2);
+    values_.seed(Int(0, 255));
+    const int64_t kind = Int(0, 3);
+    kind < 2 ? Convolution() : Pooling(kind == 3);
+    while (OneIn(4)) Spoil();
+  }
+
+  const Node& node() const { return node_; }
+  // Whether it is valid, and all its values are ordinary ones in float32.
+  bool is_tame() const { return !is_wild_ && !is_spoilt_ && type_ == DataType::kFloat32; }
+  bool is_spoilt() const { return is_spoilt_; }
+
+  int64_t Int(int64_t least, int64_t most) {
+    return least + (next_ == end_ ? 0 : *next_++) % (most - least + 1);
+  }
+
+ private:
+  static constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  static constexpr float kOddValues[] = {0,    -1,    -0.5f, 1e-42f, 1e-30f,    255,        1e6f,
+                                         3e9f, -3e9f, 3e38f, -3e38f, kInfinity, -kInfinity, NAN};
+
+  bool OneIn(int64_t count) { return Int(1, count) == count; }
+  int64_t Size(int64_t usual, int64_t most) { return Int(1, OneIn(4) ? most : usual); }
+  template <class T, size_t kCount>
+  T OneOf(const T (&choices)[kCount]) {
+    return choices[Int(0, kCount - 1)];
+  }
+
+  Array Values(const Shape& shape, float low, float high) {
+    Array array{shape, type_, std::vector<uint8_t>(ElementCount(shape) * SizeOf(type_))};
+    const uint32_t odd_one_in = is_wild_ && OneIn(2) ? OneOf({1, 3, 50, 2000}) : 0;
+    const float common = OneOf(kOddValues);
+    for (int64_t i = 0, count = ElementCount(shape); i < count; ++i) {
+      float value = low + (high - low) * static_cast<float>(values_() % 1024) / 1024;
+      if (odd_one_in && values_() % odd_one_in == 0) {
+        value = odd_one_in == 1 ? common : kOddValues[values_() % std::size(kOddValues)];
+      }
+      Set(array, i, value);
+    }
+    return array;
+  }
+
+  static void Set(Array& array, int64_t index, float value) {
+    uint32_t bits;
+    std::memcpy(&bits, &value, sizeof(bits));
+    if (array.type == DataType::kFloat16) {  // Roughly the same number.
+      const int32_t magnitude = static_cast<int32_t>((bits & 0x7FFFFFFF) >> 13) - (112 << 10);
+      bits = (bits >> 31 << 15) | (std::isnan(value) ? 0x7E00 : std::clamp(magnitude, 0, 0x7C00));
+    }
+    std::memcpy(&array.bytes[index * SizeOf(array.type)], &bits, SizeOf(array.type));
+  }
+
+  void Convolution() {
+    const int64_t batch = Int(0, 8) ? Size(1, 3) : 0, groups = OneIn(2) ? Size(3, 40) : 1;
+    const bool is_int8 = OneIn(3), has_logits = OneIn(4), is_narrow = groups > 3;
+    const int64_t inputs = is_int8 ? 4 * Size(2, is_narrow ? 2 : 40) : Size(4, is_narrow ? 8 : 150);
+    const int64_t outputs = is_narrow ? inputs * Int(1, 2) : Size(20, 150);
+    int64_t offset_groups = OneIn(2) ? Size(4, 32) : 1;
+    while (groups * inputs % offset_groups) --offset_groups;
+
+    Shape kernel, strides, dilations, pads(4), size, out;
+    for (int axis = 0; axis < 2; ++axis) {
+      kernel.push_back(Size(3, 4)), strides.push_back(Size(1, 4)), dilations.push_back(Size(1, 4));
+      const int64_t padding = (pads[axis] = Int(0, 2)) + (pads[axis + 2] = Int(0, 2));
+      const int64_t window = dilations[axis] * (kernel[axis] - 1) + 1;
+      size.push_back(std::max(Size(5, axis ? 40 : 8), window - padding));
+      out.push_back((size[axis] + padding - window) / strides[axis] + 1);
+    }
+    node_.op_type = "DeformConv";
+    node_.attributes = {{"strides", strides},
+                        {"dilations", dilations},
+                        {"pads", pads},
+                        {"group", groups},
+                        {"offset_group", offset_groups},
+                        {"relu", Int(0, 1)},
+                        {"int8", int64_t{is_int8}},
+                        {"mask_in_offset", int64_t{has_logits}}};
+    if (OneIn(4)) node_.attributes["kernel_shape"] = kernel;
+    node_.has_constant_weights = is_int8 || OneIn(2);
+
+    const int64_t taps = offset_groups * kernel[0] * kernel[1];
+    const float weight = 1 / std::sqrt(static_cast<float>(inputs * kernel[0] * kernel[1]));
+    auto& [x, weights, offset, bias, mask] = node_.inputs;
+    x = Values({batch, groups * inputs, size[0], size[1]}, OneIn(2) ? 0 : -1, 1);
+    weights = Values({groups * outputs, inputs, kernel[0], kernel[1]}, -weight, weight);
+    offset = Values({batch, (has_logits ? 3 : 2) * taps, out[0], out[1]}, -4, 4);
+    if (OneIn(2)) bias = Values({groups * outputs}, -1, 1);
+    if (!has_logits && OneIn(2)) mask = Values({batch, taps, out[0], out[1]}, OneIn(2) ? 0 : -1, 1);
+  }
+
+  void Pooling(bool is_position_sensitive) {
+    const int64_t batch = Size(1, 3), height = Size(6, 24), width = Size(6, 24);
+    const int64_t count = Int(0, 8) ? Size(3, 30) : 0, bins = Size(3, 8);
+    int64_t channels = Size(5, 150);
+    Shape offsets{count, 2, bins, Size(3, 8)};
+    if (is_position_sensitive) {
+      const int64_t classes = Size(1, 3), group = Size(2, 3), parts = Int(0, 5);
+      const int64_t output_dim = classes * CeilDiv(channels, classes * group);
+      node_.op_type = "DeformPSRoIPool";
+      node_.attributes = {{"output_dim", output_dim},
+                          {"group_size", group},
+                          {"pooled_size", bins},
+                          {"part_size", parts},
+                          {"sample_per_part", Size(2, 6)}};
+      channels = output_dim * group * group;
+      offsets = {count, 2 * classes, parts ? parts : bins, parts ? parts : bins};
+    } else {
+      node_.op_type = "DeformRoIPool";
+      node_.attributes = {
+          {"pooled_height", bins}, {"pooled_width", offsets[3]}, {"sampling_ratio", Int(-1, 4)}};
+    }
+    for (const char* name : {"spatial_scale", "gamma"}) {
+      node_.attributes[name] =
+          is_wild_ && OneIn(4) ? OneOf(kOddValues) : OneOf({1.0f, 0.25f, 0.1f});
+    }
+    node_.inputs[0] = Values({batch, channels, height, width}, -1, 1);
+    Array& rois = *(node_.inputs[1] = Values({count, 5}, -10, 50));
+    for (int64_t i = 0; i < count; ++i) {
+      if (!is_wild_ || !OneIn(20)) Set(rois, 5 * i, static_cast<float>(Int(0, batch) - 1));
+    }
+    if (!OneIn(4)) node_.inputs[2] = Values(offsets, -3, 3);
+  }
+
+  void Spoil() {
+    constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
+    constexpr int64_t kOdd[] = {0,     -1,      1,         2,         3,     257,
+                                65536, 1000000, 1LL << 31, 1LL << 40, kMost, -kMost - 1};
+    is_spoilt_ = true;
+    if (OneIn(2) && !node_.attributes.empty()) {
+      const auto entry = std::next(node_.attributes.begin(), Int(0, node_.attributes.size() - 1));
+      if (OneIn(8)) return void(node_.attributes.erase(entry));
+      if (auto* list = std::get_if<Shape>(&entry->second); list && !list->empty() && !OneIn(4)) {
+        return void((*list)[Int(0, list->size() - 1)] = OneOf(kOdd));
+      }
+      const Attributes::Value others[] = {OneOf(kOdd), OneOf(kOddValues), Shape(Int(0, 5), 1),
+                                          Attributes::OtherType{}};
+      entry->second = OneIn(2) ? others[0] : OneOf(others);
+      return;
+    }
+    auto& input = node_.inputs[Int(0, node_.op_type == "DeformConv" ? 4 : 2)];
+    Shape shape = input ? input->shape : Shape{};
+    if (OneIn(8)) return input.reset();
+    if (OneIn(8)) type_ = type_ == DataType::kFloat32 ? DataType::kFloat16 : DataType::kFloat32;
+    if (shape.empty() || OneIn(4)) {
+      shape.resize(Int(0, 5), 1);
+    } else if (OneIn(3) && shape.size() > 1) {  // An empty tensor can claim any size.
+      shape[0] = 0, shape[Int(1, shape.size() - 1)] = std::max<int64_t>(OneOf(kOdd), 0);
+    } else {
+      int64_t& size = shape[Int(0, shape.size() - 1)];
+      size = std::clamp<int64_t>(std::min<int64_t>(size, 200) + Int(-2, 2), 0, 200);
+    }
+    double elements = 1;
+    for (int64_t size : shape) elements *= static_cast<double>(size);
+    if (elements < 1e6 && (elements > 0 || shape[0] == 0)) input = Values(shape, -1, 1);
+  }
+
+  const uint8_t *next_, *end_;
+  std::minstd_rand values_;
+  DataType type_;
+  bool is_wild_, is_spoilt_ = false;
+  Node node_;
+};
+
+}  // namespace ortdeform::testing
