@@ -29,8 +29,13 @@ def make_engine(job: Job, threads: int, stock: bool = False) -> Engine:
     return session_engine(session(model, timing_options(threads)), inputs)
 
 
+def resident_bytes(process: int | str = "self", field: str = "VmRSS") -> int:
+    status = Path(f"/proc/{process}/status").read_text()
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
+
+
 def peak_resident_bytes() -> int:
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    return resident_bytes(field="VmHWM")
 
 
 def first_run_bytes(job: Job, threads: int, stock: bool) -> tuple[int, int]:

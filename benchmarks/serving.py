@@ -18,6 +18,7 @@ from ortdeform import Detector
 from ortdeform.bench.report import milliseconds, print_markdown
 from ortdeform.bench.timing import describe_machine
 from ortdeform.serving.limits import Limits
+from scaling import resident_bytes
 
 _OVERLOAD = 4
 _PROBE_SECONDS = 0.05
@@ -68,10 +69,7 @@ class Load:
             status, _, seconds = await self._exchange(_HEALTH)
             assert status == 200
             self.health.append(seconds)
-            resident = re.findall(
-                r"VmRSS:\s*(\d+)", Path(f"/proc/{self.process}/status").read_text()
-            )
-            self.megabytes.append(int(resident[0]) * 1024 / 1e6)
+            self.megabytes.append(resident_bytes(self.process) / 1e6)
         self.seconds = time.perf_counter() - start
         work.result()
         for _, writer in self._idle:

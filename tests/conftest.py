@@ -9,6 +9,7 @@ import torch
 from typer.testing import CliRunner
 
 import ortdeform
+from arm import ARM_BACK_ENDS
 from cases import run_in_session
 from emulator import LARGE, SMALL, Emulator
 from gpu import GPU_BACK_ENDS
@@ -77,15 +78,25 @@ def run_cuda(request, cuda_back_end):
     return cuda_back_end(request.param)
 
 
+@pytest.fixture(params=[*INSTRUCTION_SETS, *ARM_BACK_ENDS])
+def cpu(request):
+    return request.param
+
+
 @pytest.fixture
-def run_cpu(isa):
+def run_cpu(cpu, monkeypatch):
     """Runs a case through a real session, on each instruction set that the machine has."""
+    if cpu in ARM_BACK_ENDS:
+        return ARM_BACK_ENDS[cpu]
+    monkeypatch.setenv("ORTDEFORM_ISA", cpu)
     return run_in_session
 
 
-@pytest.fixture(params=[*INSTRUCTION_SETS, *EMULATED_DEVICES, *GPU_BACK_ENDS])
+@pytest.fixture(params=[*INSTRUCTION_SETS, *EMULATED_DEVICES, *GPU_BACK_ENDS, *ARM_BACK_ENDS])
 def run(request, monkeypatch, cuda_back_end):
     """Every back end, in turn."""
+    if request.param in ARM_BACK_ENDS:
+        return ARM_BACK_ENDS[request.param]
     if request.param not in INSTRUCTION_SETS:
         return cuda_back_end(request.param)
     monkeypatch.setenv("ORTDEFORM_ISA", request.param)

@@ -13,8 +13,8 @@ _COMMAND = "import sys; sys.modules['torch'] = None; from ortdeform.cli import a
 
 
 @contextlib.contextmanager
-def served(model, *options):
-    command = [sys.executable, "-c", _COMMAND, "serve", model, "--port", "0", *options]
+def served(model, *options, python=sys.executable):
+    command = [python, "-c", _COMMAND, "serve", model, "--port", "0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             line = process.stderr.readline()

@@ -43,9 +43,11 @@ def test_builds_from_archives_laid_out_as_the_makers_releases(headers, tmp_path)
     build = tmp_path / "build"
     assert all(folder.is_relative_to(build / "_deps") for folder in configure(build, *options))
     subprocess.run(["cmake", "--build", build, "-j", str(os.cpu_count())], check=True)
+    subprocess.run(["cmake", "--install", build, "--prefix", tmp_path / "installed"], check=True)
+    (library,) = tmp_path.glob("installed/lib*/libortdeform.so")
 
     case, session_options = simple_conv(), onnxruntime.SessionOptions()
-    session_options.register_custom_ops_library(str(build / "libortdeform.so"))
+    session_options.register_custom_ops_library(str(library))
     session = onnxruntime.InferenceSession(case.model().SerializeToString(), session_options)
     assert_close(session.run(None, case.feed())[0], case.eager())
 

@@ -51,9 +51,9 @@ def error(actual, expected):
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_each_instruction_set_agrees_with_the_integer_reference(run_cpu, isa, seed):
+def test_each_instruction_set_agrees_with_the_integer_reference(run_cpu, cpu, seed):
     case = int8_case(seed)
-    expected = integer_convolution(case, 63 if isa in SEVEN_BIT_WEIGHTS else 127)
+    expected = integer_convolution(case, 63 if cpu in SEVEN_BIT_WEIGHTS else 127)
     assert_close(run_cpu(case), expected, 1e-5)
 
 

@@ -38,7 +38,9 @@ struct ConvFusion {
   bool relu;
 
   // NaN stays NaN.
-  ORTDEFORM_HOST_DEVICE float Activate(float sum) const { return (relu & (sum < 0.0f)) ? 0.0f : sum; }
+  ORTDEFORM_HOST_DEVICE float Activate(float sum) const {
+    return (relu & (sum < 0.0f)) ? 0.0f : sum;
+  }
 };
 
 struct ConvProblem {

@@ -26,6 +26,7 @@ def load_model(source: ModelSource) -> ir.Model:
     if isinstance(source, str | os.PathLike):
         model.meta[_FOLDER] = Path(source).absolute().parent
         locate_data(model)
+        _expect_data(model, source)
     return model
 
 
@@ -60,6 +61,14 @@ def save_model(model: ir.Model, path: Path, data_name: str | None = None) -> Non
             model, path.parent, data_name, size_threshold_bytes=_SMALLEST_EXTERNAL_BYTES
         )
     path.write_bytes(_serialize(model).SerializeToString())
+
+
+def _expect_data(model: ir.Model, source: object) -> None:
+    for tensor in _external_tensors(model):
+        path = Path(tensor.path)
+        if not path.is_file() or path.stat().st_size < (tensor.offset or 0) + tensor.nbytes:
+            fault = "cut short" if path.is_file() else "missing"
+            raise ValueError(f"{source} keeps its data in {path}, which is {fault}")
 
 
 def _read(source: ModelSource) -> onnx.ModelProto:

@@ -9,11 +9,10 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from ortdeform.detection.metadata import Metadata
 from ortdeform.graph import Precision, for_anywhere, rewrite
+from ortdeform.graph.ir_version import PORTABLE_IR_VERSION
 from ortdeform.model_files import data_files, is_too_large, load_model, save_model
 
 from .errors import ExportError
-
-_DEFAULT_IR_VERSION = 9  # The newest that ONNX Runtime 1.17 reads.
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class FileFormat:
             rule = functools.partial(for_anywhere, precision=precision, may_raise_opset=False)
             rewrite(model, rule).warn_if_plugin_is_needed()
         lowest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
-        model.ir_version = self.ir_version or max(_DEFAULT_IR_VERSION, lowest)
+        model.ir_version = self.ir_version or max(PORTABLE_IR_VERSION, lowest)
 
         is_split = self.external_data or is_too_large(model)
         save_model(model, path, f"{path.name}.data" if is_split else None)

@@ -6,11 +6,12 @@ from typing import Literal, get_args
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveInitializersFromInputsPass
 
-from .domain import OP_TYPES, expect_known_version
+from .domain import DOMAIN, OP_TYPES, expect_known_version
 from .fallbacks import add_fallbacks, inline_fallbacks
 from .foreign_nodes import convert_foreign_nodes
 from .fusion import fuse_neighbours
 from .int8 import use_int8
+from .ir_version import lower_ir_version
 from .report import Report
 from .residual_shapes import name_residual_shapes
 from .standard_conv import use_plugin_nodes
@@ -34,6 +35,8 @@ def rewrite(model: ir.Model, rule: Rule) -> Report:
         model.ir_version = 4
     report = Report()
     rule(model, report)
+    if report.has_changes or DOMAIN in model.opset_imports:
+        lower_ir_version(model, report)
     if not report.has_changes:
         model.ir_version, model.graph.inputs[:] = ir_version, inputs
     return report

@@ -1,0 +1,87 @@
+# The checks that need more than .venv. The Makefile includes this, and docs/testing.md lists them.
+.PHONY: sanitize sanitize-threads fuzz test-libraries test-packages
+.PHONY: test-platforms test-runtimes test-old-torch test-arm
+
+CASES ?= 100000
+FUZZ_SECONDS ?= 600
+CLANG ?= clang++-19
+CONDA_CREATE := micromamba create --quiet --yes --channel conda-forge
+
+# $(call native,FOLDER,OPTIONS) builds tests/native.
+native = cmake -S tests/native -B build/$(1) --log-level=WARNING $(2) && \
+	cmake --build build/$(1) -j $(shell nproc)
+MEMORY := -DCMAKE_CXX_COMPILER=$(CLANG) -DSANITIZE=address,undefined
+
+sanitize:
+	$(call native,address,$(MEMORY))
+	build/address/random_cases $(CASES)
+
+sanitize-threads:
+	$(call native,thread,-DCMAKE_CXX_COMPILER=$(CLANG) -DSANITIZE=thread)
+	build/thread/random_cases $(CASES)
+
+fuzz:
+	$(call native,fuzz,$(MEMORY) -DFUZZ=ON)
+	mkdir -p build/fuzz/corpus
+	cd build/fuzz && ./fuzzer -max_total_time=$(FUZZ_SECONDS) -max_len=256 -len_control=0 -timeout=60 corpus
+
+# In one environment, mmcv and detectron2 would get an old PyTorch. DETR's weights are downloaded.
+test-libraries: .venv/installed build/mmcv/installed build/detectron2/installed build/onnxruntime-cpp
+	build/mmcv/bin/python -m pytest tests/libraries/test_mmcv.py
+	build/detectron2/bin/python -m pytest tests/libraries/test_detectron2.py
+	$(BIN)/pytest tests/libraries/test_detr.py tests/libraries/test_cpp_example.py
+
+test-packages: dist
+	$(BIN)/pytest tests/platforms/test_packages.py
+
+test-platforms: test-runtimes test-old-torch test-arm
+
+RUNTIMES := 1.17.3 1.20.1 1.23.2 1.25.0
+OPERATOR_TESTS := $(addprefix tests/test_,parity.py odd_values.py refusals.py int8.py)
+FILE_TESTS := tests/test_stored.py tests/platforms/test_written_files.py
+# The others need no ONNX Runtime, or need its own DeformConv or its newest quantiser.
+ON_ANY_RUNTIME := not (emulated or stock or composes or keeps_its)
+
+test-runtimes: .venv/installed $(addprefix build/onnxruntime-,1.16.3 $(RUNTIMES))
+	PYTHONPATH=build/onnxruntime-1.16.3 $(BIN)/pytest tests/platforms/test_too_old.py
+	for folder in $(addprefix build/onnxruntime-,$(RUNTIMES)) ''; do \
+	  PYTHONPATH=$$folder $(BIN)/ortdeform info | grep '^onnxruntime' && \
+	  PYTHONPATH=$$folder $(BIN)/pytest -q $(OPERATOR_TESTS) $(FILE_TESTS) -k '$(ON_ANY_RUNTIME)' || exit; \
+	done
+
+test-old-torch: build/old-torch/installed
+	build/old-torch/bin/python -m pytest tests/platforms/test_written_files.py \
+	  $(addprefix tests/test_,export.py export_check.py faster_rcnn.py conversion.py layers.py)
+
+ARM := -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_EXE_LINKER_FLAGS=-static
+
+# GCC 12 cannot choose the dot product at run time, and Clang can.
+test-arm: .venv/installed
+	$(call native,gcc,$(ARM) -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++)
+	$(call native,clang,$(ARM) -DCMAKE_CXX_COMPILER=$(CLANG) -DCMAKE_CXX_COMPILER_TARGET=aarch64-linux-gnu)
+	ORTDEFORM_ARM='build/gcc:neon build/clang:neondot' \
+	  $(BIN)/pytest -q $(OPERATOR_TESTS) tests/test_references.py -k aarch64
+
+build/onnxruntime-1.%: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --target $@ onnxruntime==1.$* $(if $(filter 16.% 17.%,$*),'numpy<2')
+
+build/onnxruntime-cpp:
+	$(CONDA_CREATE) --prefix ./$@ 'onnxruntime-cpp=*=*cpu'
+
+PACKAGES_mmcv := 'mmcv=2.2.0=cpu*' mmdet=3.3.0 torchvision
+PACKAGES_detectron2 := 'detectron2=0.6=cpu*'
+PACKAGES_old-torch := 'pytorch=2.9.1=cpu*' 'torchvision=0.24.1=cpu*'
+ENVIRONMENTS := $(addprefix build/,mmcv detectron2 old-torch)
+
+$(ENVIRONMENTS:=/bin/pip): build/%/bin/pip:
+	$(CONDA_CREATE) --prefix ./build/$* python=3.12 pip $(PACKAGES_$*)
+
+# They all have one Python, so they share one wheel.
+build/wheel/built: $(SOURCES) | build/mmcv/bin/pip
+	build/mmcv/bin/pip wheel --quiet --no-deps --wheel-dir $(@D) . -C cmake.define.ORTDEFORM_CUDA=OFF
+	touch $@
+
+$(ENVIRONMENTS:=/installed): build/%/installed: build/wheel/built | build/%/bin/pip
+	$(@D)/bin/pip uninstall --quiet --yes ortdeform
+	$(@D)/bin/pip install --quiet pytest "$$(ls $(<D)/*.whl)[cpu,torch]"
+	touch $@

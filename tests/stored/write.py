@@ -1,0 +1,64 @@
+"""Writes the stored files that do not exist yet: `PYTHONPATH=tests python tests/stored/write.py`.
+
+Users keep such files, so one that a release has written is never written again.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+import ortdeform_torch as ours
+from networks import AllOperators, Function, TorchvisionConv, with_random_offsets
+from ortdeform import Preprocessing
+
+FOLDER = Path(__file__).parent
+
+
+def corner(image):
+    red = image[:, 0, 0, 0]
+    boxes = torch.stack([red, red, 4 * red, 4 * red], 1)
+    return {"boxes": boxes, "scores": red / 4, "labels": red.long()}
+
+
+def forms():
+    x, wide = torch.randn(1, 8, 5, 6), torch.rand(1, 32, 3, 3)
+    rois = torch.tensor([[0, 0.7, 1.2, 5.1, 4.3]])
+    fused = nn.Sequential(ours.DeformConv2d(8, 2, 3, modulated=True), nn.BatchNorm2d(2), nn.ReLU())
+    shapes = [(1, 18, 3, 4), (2, 4, 3, 3), (1, 9, 3, 4)]
+    computed = Function(lambda x, offset, w, mask: ours.deform_conv2d(x, offset, w, mask=mask))
+    steps = Preprocessing(size=(4, 4), mean=(0.5, 0.5, 0.5), std=(0.25, 0.25, 0.25))
+    return {
+        "conv": (ours.DeformConv2d(8, 2, (3, 2), 2, 1, (1, 2), 2, offset_groups=2), (x,), {}),
+        "conv-fused": (fused, (x,), {}),
+        "conv-computed-weights-and-mask": (computed, (x, *map(torch.randn, shapes)), {}),
+        "conv-float16": (TorchvisionConv(8).half(), (x.half(),), {}),
+        "conv-int8": (ours.DeformConv2d(32, 16, (1, 2)), (wide,), {"precision": "int8"}),
+        "roi-pool": (ours.DeformRoIPool(8, (2, 3), 0.8), (x, rois), {}),
+        "psroi-pool": (ours.DeformPSRoIPool(2, 2, offset_classes=2), (x, rois), {}),
+        "detector": (
+            Function(corner),
+            (torch.rand(1, 3, 4, 4),),
+            {"preprocessing": steps, "class_names": ["a", "b", "ç"]},
+        ),
+    }
+
+
+@torch.no_grad()
+def main():
+    torch.manual_seed(0)
+    for name, (model, args, options) in forms().items():
+        if not (path := FOLDER / f"{name}.onnx").exists():
+            ours.export(with_random_offsets(model).eval(), args, path, dynamo=False, **options)
+            result = model(*args)
+            np.savez(
+                path.with_suffix(".npz"), *args, y=result["boxes"] if name == "detector" else result
+            )
+    if not (path := FOLDER / "layers.pt").exists():
+        model, args = AllOperators().eval(), AllOperators.example(height=8, width=8)
+        torch.save({"state": model.state_dict(), "args": args, "result": model(*args)}, path)
+
+
+if __name__ == "__main__":
+    main()
