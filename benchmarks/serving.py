@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import typer
@@ -17,10 +18,9 @@ import typer
 from ortdeform import Detector
 from ortdeform.bench.report import milliseconds, print_markdown
 from ortdeform.bench.timing import describe_machine
-from ortdeform.serving.limits import Limits
 from scaling import resident_bytes
 
-_OVERLOAD = 4
+_CLIENTS, _TURNS, _OVERLOAD = 4, 10, 4
 _PROBE_SECONDS = 0.05
 _HEALTH = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -63,17 +63,18 @@ class Load:
 
         await self._watching(asyncio.ensure_future(arrivals()))
 
-    async def _watching(self, work: asyncio.Future[object] | asyncio.Future[list[None]]) -> None:
+    async def _watching(self, work: asyncio.Future[Any]) -> None:
         start = time.perf_counter()
-        while (await asyncio.wait([work], timeout=_PROBE_SECONDS))[1]:
+        while not work.done():
             status, _, seconds = await self._exchange(_HEALTH)
             assert status == 200
             self.health.append(seconds)
             self.megabytes.append(resident_bytes(self.process) / 1e6)
-        self.seconds = time.perf_counter() - start
+            await asyncio.wait([work], timeout=_PROBE_SECONDS)
+        self.seconds += time.perf_counter() - start
         work.result()
-        for _, writer in self._idle:
-            writer.close()
+        while self._idle:
+            self._idle.pop()[1].close()
 
     async def _detect(self, number: int) -> None:
         image, expected = self.jobs[number % len(self.jobs)]
@@ -111,42 +112,36 @@ class Load:
 
 
 def main(model: Path, images: list[Path], requests: int = 10_000, threads: int = 2) -> None:
-    """The overload has `requests` requests, and the other rows a tenth of that."""
+    """The overload has `requests` requests. The other rows have a tenth of that, and take turns."""
     detector = Detector(model, threads=threads)
     jobs = [(image, detector.describe(image)) for image in map(Path.read_bytes, images)]
-    times = []
-    for image, _ in itertools.islice(itertools.cycle(jobs), requests // 10):
-        start = time.perf_counter()
-        detector(image)
-        times.append(time.perf_counter() - start)
-    latencies = map(milliseconds, np.percentile(times, [50, 99]))
-    rows = [["Detector in a loop", f"{1 / np.mean(times):.1f}", *latencies, "", "", ""]]
-
+    turn, loop = max(requests // 10 // _TURNS, 1), []
     program = Path(sys.executable).with_name("ortdeform")
     command = [str(program), "serve", str(model), "--port", "0", "--threads", str(threads)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             assert server.stderr is not None
             port = int(server.stderr.readline().rpartition(":")[2])
-            for clients in (1, 2 * Limits.workers):
-                asyncio.run(
-                    (load := Load(port, server.pid, jobs)).in_turns(requests // 10, clients)
-                )
-                rows.append([f"{clients} at a time", *load.row()])
-            rate = _OVERLOAD * len(load.answered) / load.seconds
-            asyncio.run((load := Load(port, server.pid, jobs)).at_rate(requests, rate))
-            rows.append([f"{requests:,} at {_OVERLOAD} times that rate", *load.row()])
+            alone, busy, overload = (Load(port, server.pid, jobs) for _ in range(3))
+            for _ in range(_TURNS):
+                for image, _ in itertools.islice(itertools.cycle(jobs), turn):
+                    start = time.perf_counter()
+                    detector(image)
+                    loop.append(time.perf_counter() - start)
+                asyncio.run(alone.in_turns(turn, clients=1))
+                asyncio.run(busy.in_turns(turn, _CLIENTS))
+            asyncio.run(overload.at_rate(requests, _OVERLOAD * len(busy.answered) / busy.seconds))
         finally:
             server.terminate()
-    header = [
-        "Requests",
-        "Answers a second",
-        "p50 ms",
-        "p99 ms",
-        "503",
-        "/health p99 ms",
-        "Peak MB",
+
+    latencies = map(milliseconds, np.percentile(loop, [50, 99]))
+    rows = [
+        ["Detector in a loop", f"{1 / np.mean(loop):.1f}", *latencies, "", "", ""],
+        ["One client", *alone.row()],
+        [f"{_CLIENTS} clients", *busy.row()],
+        [f"{requests:,} requests at {_OVERLOAD} times that rate", *overload.row()],
     ]
+    header = ["", "Answers a second", "p50 ms", "p99 ms", "503", "/health p99 ms", "Peak MB"]
     print_markdown(describe_machine(threads), header, rows)
 
 

@@ -28,6 +28,13 @@ def passthrough(shape="1,3,h,w", element="float"):
         g ({element}[{shape}] image) => ({element}[{shape}] seen) {{ seen = Identity (image) }}""")
 
 
+def mmdeploy_model():
+    return parser.parse_model("""<ir_version: 9, opset_import: ["" : 19]>
+        g (float[1,3,h,w] input) => (float[1,3,5] dets, int32[1,3] labels) {
+        dets = Constant <value = float[1,3,5] {2,4,6,8,0.25, -8,10,900,20,0.75, 0,0,0,0,0}> ()
+        labels = Constant <value = int32[1,3] {0, 7, 0}> () }""")
+
+
 def find_lit_box(outputs, size):
     rows, columns = np.nonzero(outputs["seen"][0, 0] > 0.5)
     assert outputs["seen"].shape[2:] == size

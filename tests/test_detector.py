@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from onnx import parser
 from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
@@ -16,9 +15,8 @@ from networks import Function
 from ortdeform import Detector, Preprocessing
 from ortdeform_torch import export
 from ortdeform_torch.demo.detector import trained_detector
-from pictures import SCENES, find_lit_box, lit_box, passthrough
+from pictures import SCENES, find_lit_box, lit_box, mmdeploy_model, passthrough
 
-HEADER = '<ir_version: 9, opset_import: ["" : 19]>'
 IMAGENET = Preprocessing(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
 
@@ -129,10 +127,7 @@ def test_torchvisions_outputs_without_their_names(demo_model):
 
 
 def test_mmdeploys_outputs():
-    model = parser.parse_model(f"""{HEADER} g (float[1,3,h,w] input)
-        => (float[1,3,5] dets, int32[1,3] labels) {{
-        dets = Constant <value = float[1,3,5] {{2,4,6,8,0.25, -8,10,900,20,0.75, 0,0,0,0,0}}> ()
-        labels = Constant <value = int32[1,3] {{0, 7, 0}}> () }}""")
+    model = mmdeploy_model()
     with pytest.raises(ValueError, match="Give its preprocessing"):
         Detector(model)
     detector = Detector(model, threshold=0, preprocessing=Preprocessing(shorter_side=240))

@@ -1,11 +1,12 @@
 """The int8 convolution: its kernel, where it is chosen, and its accuracy on trained weights."""
 
+import shutil
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
-from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantType, quantize_static
 from PIL import Image
 from scipy.spatial import KDTree
 from torch import nn
@@ -20,6 +21,7 @@ from ortdeform import _kernels
 from ortdeform.cli import app
 from ortdeform_torch import DeformConv2d, export
 from ortdeform_torch.demo.evaluate import average_precision, unseen_scenes
+from pages import ROOT, code_in
 
 SEVEN_BIT_WEIGHTS = {"avx512", "avx2", "sse4", "sse2"}
 
@@ -222,27 +224,12 @@ def test_aliked_keeps_its_keypoints(weight_width, test_data):
     assert np.abs(scores - expected).max() > 1e-4
 
 
-def test_it_composes_with_onnx_runtimes_quantisation(demo_model, scenes, float_ap50, tmp_path):
-    class Samples(CalibrationDataReader):
-        feeds = iter([{"image": scene.image.numpy()} for scene in scenes[:8]])
-
-        def get_next(self):
-            return next(self.feeds, None)
-
-    nodes = onnx.load(demo_model).graph.node
-    offsets = {node.input[2] for node in nodes if node.op_type == "DeformConv"}
-    quantize_static(
-        demo_model,
-        tmp_path / "m.onnx",
-        Samples(),
-        op_types_to_quantize=["Conv"],
-        nodes_to_exclude=[node.name for node in nodes if node.output[0] in offsets],
-        per_channel=True,
-        reduce_range=True,
-        activation_type=QuantType.QUInt8,
-        quant_format=QuantFormat.QDQ,
-    )
-    model = ortdeform.optimize(tmp_path / "m.onnx", precision="int8")
+def test_the_docs_recipe_composes(demo_model, scenes, float_ap50, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(demo_model, "detector.onnx")
+    feeds = ({"image": scene.image.numpy()} for scene in scenes[:8])
+    exec(code_in(ROOT / "docs" / "int8.md", "python"), {"feeds": feeds})
+    model = tmp_path / "quantised.onnx"
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "as-run.onnx"), 3
     ortdeform.session(model, options)

@@ -62,8 +62,8 @@ class Detector:
         options = import_onnxruntime().SessionOptions()
         options.intra_op_num_threads = threads or 0
         options.log_severity_level = 4  # Each failure also comes as an exception.
-        # Between runs, other work needs the cores: the next picture must be decoded.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # A waiting thread must not spin: other pictures need the cores.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.session = session(model, options, providers_for(provider, device))
         self.threshold, self.max_pixels = threshold, max_pixels
 
