@@ -63,7 +63,7 @@ test-arm: .venv/installed
 	  $(BIN)/pytest -q $(OPERATOR_TESTS) tests/test_references.py -k aarch64
 
 build/onnxruntime-1.%: | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-deps --target $@ onnxruntime==1.$* $(if $(filter 16.% 17.%,$*),'numpy<2')
+	$(BIN)/pip install --quiet --no-deps --target $@ onnxruntime==1.$* $(if $(filter 16.% 17.%,$*),'numpy<2' 'ml_dtypes<0.6')
 
 build/onnxruntime-cpp:
 	$(CONDA_CREATE) --prefix ./$@ 'onnxruntime-cpp=*=*cpu'

@@ -1,8 +1,11 @@
 """Images and label files as people have them."""
 
+import io
+import struct
+
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from ortdeform import Detector, ImageError
 from ortdeform.detection.images import read_image
@@ -72,6 +75,21 @@ def test_jpegs_from_a_path_from_bytes_and_from_pillow(detector, tmp_path, conten
         found = detector(source)
         assert sorted(found.labels) == sorted(expected.labels)
         np.testing.assert_allclose(np.sort(found.boxes, 0), np.sort(expected.boxes, 0), atol=1)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("format", ["PNG", "TIFF"])
+def test_each_orientation_is_applied_once(format, orientation):
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = orientation
+    content = encode(COLOUR, format, exif=exif)
+    expected = ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+    np.testing.assert_array_equal(read_image(read_image(content)), expected)
+
+
+def test_a_mistyped_tag_does_not_cost_the_photo():
+    tags = struct.pack("<HHII", 274, 3, 1, 6) + struct.pack("<HHI4s", 282, 2, 4, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    assert read_image(encode(COLOUR, "JPEG", exif=exif)).size == COLOUR.size[::-1]
 
 
 def test_what_is_transparent_is_white_whatever_it_hides():

@@ -1,5 +1,6 @@
 """The CUDA kernels' own source, built for the host and run under the sanitizers."""
 
+import fcntl
 import os
 import pickle
 import subprocess
@@ -37,8 +38,11 @@ class Emulator:
             "pybind11_DIR": pybind11.get_cmake_dir(),
         }
         definitions = [f"-D{name}={value}" for name, value in options.items()]
-        subprocess.run(["cmake", "-S", HERE, "-B", folder, *definitions], check=True)
-        subprocess.run(["cmake", "--build", folder, "-j", str(os.cpu_count())], check=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # The tests run in several processes.
+            subprocess.run(["cmake", "-S", HERE, "-B", folder, *definitions], check=True)
+            subprocess.run(["cmake", "--build", folder, "-j", str(os.cpu_count())], check=True)
         self._folder, self._worker = folder, None
 
     def run(self, case, device=SMALL, tf32=False, rows=None, last_blocks=None):

@@ -150,9 +150,10 @@ class NodeDrawer {
       if (auto* list = std::get_if<Shape>(&entry->second); list && !list->empty() && !OneIn(4)) {
         return void((*list)[Int(0, list->size() - 1)] = OneOf(kOdd));
       }
-      const Attributes::Value others[] = {OneOf(kOdd), OneOf(kOddValues), Shape(Int(0, 5), 1),
-                                          Attributes::OtherType{}};
-      entry->second = OneIn(2) ? others[0] : OneOf(others);
+      Attributes::Value& value = entry->second = OneOf(kOdd);
+      if (OneIn(8)) value = OneOf(kOddValues);
+      if (OneIn(8)) value = Shape(Int(0, 5), 1);
+      if (OneIn(16)) value = Attributes::OtherType{};
       return;
     }
     auto& input = node_.inputs[Int(0, node_.op_type == "DeformConv" ? 4 : 2)];

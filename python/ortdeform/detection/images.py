@@ -7,12 +7,21 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 MAX_PIXELS = 80_000_000
+_TURN_FOR_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class ImageError(ValueError):
@@ -36,7 +45,7 @@ def read_image(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image
         return _decode(io.BytesIO(source), max_pixels)
     image = source if isinstance(source, Image.Image) else _from_array(np.asarray(source))
     expect_size(*image.size, max_pixels)
-    return _as_rgb(ImageOps.exif_transpose(image))
+    return _as_rgb(_upright(image))
 
 
 def expect_size(width: int, height: int, max_pixels: int, subject: str = "The image") -> None:
@@ -52,8 +61,7 @@ def _decode(file: io.BufferedIOBase, max_pixels: int) -> Image.Image:
     try:
         image = Image.open(file, formats=FORMATS)  # type: ignore[arg-type]
         expect_size(*image.size, max_pixels)
-        ImageOps.exif_transpose(image, in_place=True)
-        return _as_rgb(image)
+        return _as_rgb(_upright(image))
     except UnidentifiedImageError:
         raise NotAnImageError(f"This is not an image in one of {', '.join(FORMATS)}") from None
     except Image.DecompressionBombError as error:
@@ -62,6 +70,19 @@ def _decode(file: io.BufferedIOBase, max_pixels: int) -> Image.Image:
         raise
     except Exception as error:  # Each of Pillow's decoders fails in its own way.
         raise ImageError(f"The image is damaged or cut short: {error}") from error
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` writes all tags anew, and fails on those that cameras mistype."""
+    image.load()  # A TIFF turns itself here.
+    turn = _TURN_FOR_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    if turn is None:
+        return image
+    turned = image.transpose(turn)
+    turned.info = {
+        key: image.info[key] for key in image.info.keys() & {"icc_profile", "transparency"}
+    }
+    return turned
 
 
 def _from_array(array: NDArray[Any]) -> Image.Image:

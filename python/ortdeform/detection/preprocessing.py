@@ -93,9 +93,12 @@ class ImageInput:
     def prepare(self, image: Image.Image) -> "Prepared":
         (height, width), padded = self._sizes(image.height, image.width)
         expect_size(padded[1], padded[0], self._max_pixels, "The resized image")
-        resized = image.resize((width, height), Image.Resampling.BILINEAR)
+        resized = image
+        if image.size != (width, height):
+            resized = image.resize((width, height), Image.Resampling.BILINEAR)
 
-        steps, planes = self._steps, np.full((3, *padded), self._steps.pad_value, np.float32)
+        steps, planes = self._steps, np.empty((3, *padded), np.float32)
+        planes[:, height:] = planes[:, :, width:] = steps.pad_value
         for band, plane, mean, std in zip(
             steps.channel_order, planes[:, :height, :width], steps.mean, steps.std, strict=True
         ):
