@@ -51,7 +51,8 @@ def run_in_session(case):
 
 
 def assert_close(actual, expected, tolerance=1e-4):
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance, strict=True)
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
 
 
 def _eager_conv(x, weight, offset, bias, mask, *, strides, pads, dilations, **others):
