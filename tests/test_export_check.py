@@ -71,7 +71,7 @@ FROZEN = "for width = 6 instead of 3, .*frozen that dimension"
     [
         (branch_on_width, True, ParityError, FROZEN),
         (branch_on_width, False, ParityError, FROZEN),
-        (loop_over_width, True, ExportError, "inferred a static shape of 3"),
+        (loop_over_width, True, ExportError, r"a static shape of 3|a constant \(3\)"),
         (loop_over_width, False, ParityError, FROZEN),
         (loop_over_width, None, ParityError, FROZEN),
     ],
