@@ -74,6 +74,10 @@ def main(threads: int = 2, dynamo: bool = True, rounds: int = 9) -> None:
             {OURS: engines["DCNv2, ortdeform"], "stock": engines["DCNv2, stock ONNX Runtime"]}
         )
         print(describe_machine(threads))
+        int8 = ortdeform.session(
+            ortdeform.optimize(ours, precision="int8"), timing_options(threads)
+        )
+        engines["DCNv2, ortdeform, int8"] = session_engine(int8, feed)
         report("Running at 608 x 800", best_times(engines, rounds), "Plain ResNet-50")
         del engines, openers["Plain ResNet-50"]
         report("Opening a session", best_times(openers, rounds), "DCNv2, stock ONNX Runtime")

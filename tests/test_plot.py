@@ -80,20 +80,26 @@ def test_the_samples_are_where_the_network_really_reads(tmp_path):
 
 
 class Pooled(nn.Module):
-    def __init__(self, pool):
+    def __init__(self, pool, head=None):
         super().__init__()
+        self.head = head or nn.Identity()
         self.stem, self.pool = nn.Conv2d(3, 4, 3, stride=2, padding=1), pool
 
     def forward(self, image):
         rois = torch.tensor([[0.0, 100, 10, 150, 50], [0, 20, 30, 60, 110]])
-        scores = self.pool(self.stem(image), rois).mean((1, 2, 3)) * 0 + torch.tensor([0.6, 0.9])
+        scores = self.head(self.pool(self.stem(image), rois)).mean((1, 2, 3)) * 0 + torch.tensor(
+            [0.6, 0.9]
+        )
         return {"boxes": rois[:, 1:] + 1, "scores": scores, "labels": torch.tensor([0, 0])}
 
 
 def test_the_bins_of_a_detection(tmp_path):
     pool = DeformRoIPool(4, 2, 0.5)
     pool.offset_fc.bias.data = torch.tensor([1.0, 0, 0, 0, 0, 0, 0, -2])
-    path, picture = exported(Pooled(pool), tmp_path), Image.new("RGB", (320, 256))
+    path, picture = (
+        exported(Pooled(pool, DeformConv2d(4, 4, 1)), tmp_path),
+        Image.new("RGB", (320, 256)),
+    )
     regular, moved = map(boxes_of, ortdeform.plot(path, picture).axes)
     bins = np.array([[20, 30, 40, 70], [40, 30, 60, 70], [20, 70, 40, 110], [40, 70, 60, 110]])
     np.testing.assert_allclose(regular, 2 * np.vstack([bins, [20, 30, 60, 110]]))

@@ -10,17 +10,20 @@ from pathlib import Path
 FilePath = str | os.PathLike[str]
 
 
-@contextlib.contextmanager
-def draft_of(target: FilePath, inputs: Iterable[Path] = ()) -> Iterator[Path]:
-    """A path in an empty folder, whose file replaces `target` if all goes well.
-
-    A target that cannot be written, or is one of `inputs`, is refused before the work is done.
-    """
+def file_to_write(target: FilePath, inputs: Iterable[Path] = ()) -> Path:
+    """Refuses a folder, a device and any of `inputs`."""
     path = Path(target).resolve()
     if not path.parent.is_dir() or (path.exists() and not path.is_file()):
         raise ValueError(f"Cannot write {target}: expected a file's name in a folder that exists")
     if path.exists() and any(source.exists() and source.samefile(path) for source in inputs):
         raise ValueError(f"Cannot write {target}: that would overwrite an input")
+    return path
+
+
+@contextlib.contextmanager
+def draft_of(target: FilePath, inputs: Iterable[Path] = ()) -> Iterator[Path]:
+    """A path in an empty folder, whose file replaces `target` if all goes well."""
+    path = file_to_write(target, inputs)
     try:  # Beside the target, so that the last step is a rename.
         folder = tempfile.TemporaryDirectory(prefix=".ortdeform-", dir=path.parent)
     except OSError as error:

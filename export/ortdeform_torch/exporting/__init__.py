@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ortdeform import Preprocessing
 from ortdeform.detection.metadata import ClassNames, Metadata, read_class_names
+from ortdeform.files import file_to_write
 from ortdeform.graph import Precision, expect_precision
 from ortdeform.library import import_onnxruntime
 
@@ -87,9 +88,10 @@ def export(
         ParityError: The file differs from eager, or tracing froze a dimension that is to be free.
         ExportError: No exporter can trace the model.
     """
-    target = Path(path).resolve()
-    if target.is_dir() or not target.parent.is_dir():
-        raise ExportError(f"Cannot write {path}: expected a file's name in a folder that exists")
+    try:
+        target = file_to_write(path)
+    except ValueError as error:
+        raise ExportError(str(error)) from None
     expect_precision(precision)
     if check:
         import_onnxruntime()

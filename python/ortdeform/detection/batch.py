@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TextIO
 
+from PIL import Image
 from rich.console import Console
 from rich.progress import Progress
 
@@ -28,7 +29,12 @@ def find_images(paths: Sequence[Path]) -> list[Path]:
     images = [image for path in paths for image in (_images_in(path) if path.is_dir() else [path])]
     if not images:
         raise ValueError(f"There are no images in {', '.join(map(str, paths))}")
-    return list({image.absolute(): image for image in images}.values())
+    return list({_unfollowed(image): image for image in images}.values())
+
+
+def _unfollowed(image: Path) -> Path:
+    """A picture that is a link keeps the link's name."""
+    return image.parent.resolve() / image.name
 
 
 def _images_in(folder: Path) -> Iterator[Path]:
@@ -49,15 +55,15 @@ def detect_files(
     """Write JSON lines, or COCO's results. Report each bad file, and return their number."""
     if coco:
         _expect_distinct_ids(coco, images)
-    root = os.path.commonpath([image.resolve().parent for image in images])
+    root = os.path.commonpath([_unfollowed(image).parent for image in images])
 
     def records_of(image: Path) -> list[dict[str, Any]] | Exception:
         try:
-            source = read_image(image, detector.max_pixels) if pictures else image
-            found = detector.describe(source)
+            picture = read_image(image, detector.max_pixels)
+            found = detector.describe(picture)
             if pictures:
-                target = pictures / f"{image.resolve().relative_to(root)}{_ANNOTATED}"
-                _annotate(source, found["detections"], target)
+                target = pictures / f"{_unfollowed(image).relative_to(root)}{_ANNOTATED}"
+                _annotate(picture, found["detections"], target)
             return coco.results(image, found) if coco else [{"file": str(image), **found}]
         except (MemoryError, OSError, ValueError) as error:
             return error
@@ -93,7 +99,7 @@ def _expect_distinct_ids(coco: CocoIds, images: Sequence[Path]) -> None:
         raise ValueError(f"Several of the images would have the image_id {shared[0]!r}")
 
 
-def _annotate(picture: Any, detections: Sequence[dict[str, Any]], target: Path) -> None:
+def _annotate(picture: Image.Image, detections: Sequence[dict[str, Any]], target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     captions = [f"{found['name']}: {found['score']:.0%}" for found in detections]
     with draft_of(target) as draft:

@@ -62,7 +62,7 @@ def plot(
     else:
         chosen = _checked(points, picture.size)
 
-    stack = stack_of(probe, layer, depth) if probe.nodes("DeformConv") else []
+    stack = stack_of(probe, layer, depth)
     traces = [trace_taps(probe, stack, point, offset_group) for point in chosen if stack]
     bins = None
     if probe.nodes(*POOLINGS):

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, NDArray
 
-from .probe import CROPS, WINDOWS, Probe
+from .probe import CROPS, POOLINGS, WINDOWS, Probe
 
 Points = NDArray[np.float64]
 
@@ -82,7 +82,7 @@ def path_back(start: ir.Node, is_end: Callable[[ir.Value], bool]) -> list[ir.Val
 
 
 def _feature_maps_read_by(node: ir.Node | None) -> Iterator[ir.Value]:
-    if node is None or node.op_type in ("Shape", "Size"):
+    if node is None or node.op_type in ("Shape", "Size", "RoiAlign", "MaxRoiPool", *POOLINGS):
         return
     yield from filter(None, node.inputs[:1] if node.op_type in (*WINDOWS, *CROPS) else node.inputs)
     for attribute in node.attributes.values():

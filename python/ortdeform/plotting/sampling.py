@@ -30,8 +30,11 @@ class Bins(NamedTuple):
 
 
 def stack_of(probe: Probe, layer: int, depth: int) -> list[ir.Node]:
-    """That convolution and those that feed it, the latest first."""
-    layers = probe.nodes("DeformConv")
+    """That convolution and those that feed it, the latest first. One that reads RoIs has no place
+    on the picture, and does not count."""
+    layers = [node for node in probe.nodes("DeformConv") if path_back(node, _is_input)]
+    if not layers:
+        return []
     if not -len(layers) <= layer < len(layers):
         raise ValueError(f"layer is {layer}, but there are {len(layers)} deformable convolutions")
     stack, outputs = [layers[layer]], {node.outputs[0]: node for node in layers}
@@ -83,8 +86,12 @@ def _to_output_of(probe: Probe, node: ir.Node, earlier: ir.Node) -> Affine:
     return along(path, plane(probe.shape(path[0])), plane(probe.shape(path[-1])), probe)
 
 
+def _is_input(value: ir.Value) -> bool:
+    return value.is_graph_input() and not value.is_initializer()
+
+
 def _path_to_input(node: ir.Node) -> list[ir.Value]:
-    path = path_back(node, lambda value: value.is_graph_input() and not value.is_initializer())
+    path = path_back(node, _is_input)
     if path is None:
         raise ValueError(f"{describe(node)} does not read the model's input")
     return path
