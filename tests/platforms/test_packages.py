@@ -33,7 +33,7 @@ def wheel():
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo(wheel, tmp_path, source):
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
     programs = install(tmp_path, f"ortdeform[cpu,torch] @ {url}")
     output = run(tmp_path, programs / "ortdeform", "demo")
     assert f"loaded {tmp_path / 'env'}" in output
