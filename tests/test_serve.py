@@ -142,6 +142,7 @@ def test_on_sigterm_a_request_in_flight_finishes(demo_model):
             return True
 
     with served(demo_model) as (process, client), start_upload(client, SCENE) as connection:
+        assert client.post("/detect", content=b"II*\0\x08\0\0\0\x09\0").status_code == 415
         wait_for_requests(client, 1)
         process.terminate()
         wait_until(has_stopped_listening)
@@ -149,6 +150,7 @@ def test_on_sigterm_a_request_in_flight_finishes(demo_model):
         (response := HTTPResponse(connection)).begin()
         assert json.load(response) == Detector(demo_model).describe(SCENE)
         assert process.wait(60) in (0, -signal.SIGTERM)
+        assert process.stderr.read() == ""
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import typer
 
+from ..detection.images import ignore_decoder_warnings
 from ..library import is_runtime_error
 from .images import detect, plot, serve
 from .models import bench, demo, info, optimize
@@ -19,6 +20,7 @@ app = typer.Typer(
 
 @contextlib.contextmanager
 def _errors_as_one_line() -> Iterator[None]:
+    ignore_decoder_warnings()
     try:
         yield
     except BrokenPipeError:  # Typer ends quietly, as `| head` expects.

@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,11 @@ def read_image(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image
     return _as_rgb(_upright(image))
 
 
+def ignore_decoder_warnings() -> None:
+    """For our programs. Python would log, and remember, each new remark on a damaged file."""
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
 def expect_size(width: int, height: int, max_pixels: int, subject: str = "The image") -> None:
     if width * height == 0:
         raise ImageError(f"{subject} is {width} x {height}, and has no pixels")
@@ -63,7 +69,9 @@ def _decode(file: io.BufferedIOBase, max_pixels: int) -> Image.Image:
         expect_size(*image.size, max_pixels)
         return _as_rgb(_upright(image))
     except UnidentifiedImageError:
-        raise NotAnImageError(f"This is not an image in one of {', '.join(FORMATS)}") from None
+        raise NotAnImageError(
+            f"This is not an image ({', '.join(FORMATS)}), or its header is damaged"
+        ) from None
     except Image.DecompressionBombError as error:
         raise ImageTooLargeError(str(error)) from None
     except (ImageError, MemoryError):

@@ -13,7 +13,12 @@ from PIL import Image
 from pydantic import BaseModel, Field
 
 from ..detection.detector import Detector
-from ..detection.images import ImageError, ImageTooLargeError, NotAnImageError
+from ..detection.images import (
+    ImageError,
+    ImageTooLargeError,
+    NotAnImageError,
+    ignore_decoder_warnings,
+)
 from .limits import Limits
 from .uploads import OPENAPI_BODY, read_upload
 
@@ -111,6 +116,7 @@ class _Service:
 
 def create_app(detector: Detector, limits: Limits | None = None) -> FastAPI:
     """The model runs once before this returns, so no request meets a cold or broken one."""
+    ignore_decoder_warnings()
     side = min(_WARM_UP_SIDE, int(detector.max_pixels**0.5))
     detector(Image.effect_noise((side, side), 64))
     service = _Service(detector, limits or Limits())
