@@ -152,6 +152,13 @@ def test_a_detector_keeps_its_checkpoint_and_its_results_and_learns_offsets():
     assert [bool(parameter.grad.any()) for parameter in offset_parameters(detector)] == [True, True]
 
 
+def test_a_backbones_checkpoint_leaves_the_poolings_offsets_alone():
+    detector = with_random_offsets(deformify_pooling(pyramid_detector()))
+    backbone = pyramid_detector().backbone.state_dict(prefix="backbone.")
+    detector.load_state_dict(backbone, strict=False)
+    assert all(parameter.all() for parameter in offset_parameters(detector))
+
+
 def test_a_detector_with_pyramid_pooling_exports(tmp_path):
     detector = with_random_offsets(deformify_pooling(pyramid_detector()), 0.01)
     shapes, path = ([{1: "height", 2: "width"}],), tmp_path / "m.onnx"

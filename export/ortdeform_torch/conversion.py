@@ -1,13 +1,15 @@
 """Making a plain model deformable, with its output unchanged until training moves the offsets."""
 
+import functools
 from collections.abc import Collection
 from fnmatch import fnmatchcase
+from typing import Any
 
 import torch
 from torch import nn
 from torchvision.ops import MultiScaleRoIAlign
 
-from .layers import DeformConv2d, DeformPSRoIPool, DeformRoIPool
+from .layers import DeformConv2d, DeformPSRoIPool, DeformRoIPool, load_as_zero_if_absent
 from .multi_scale import MultiScaleDeformRoIPool
 
 _OFFSET_BRANCHES = {
@@ -79,7 +81,18 @@ def deformify_pooling(
         with torch.random.fork_rng(devices=[]):
             pool = MultiScaleDeformRoIPool(pools[name], channels)
         detector.set_submodule(name, pool.to(like.device, like.dtype).train(pools[name].training))
+        parent, _, child = name.rpartition(".")
+        hook = functools.partial(_load_plain_heads, child)
+        detector.get_submodule(parent).register_load_state_dict_pre_hook(hook)
     return detector
+
+
+def _load_plain_heads(
+    pool: str, heads: nn.Module, state_dict: dict[str, Any], prefix: str, *_: object
+) -> None:
+    """A plain pooling has no weights, so only its neighbours' show that a checkpoint covers it."""
+    if any(key.startswith(prefix) for key in state_dict):
+        load_as_zero_if_absent(heads.get_submodule(pool), state_dict, f"{prefix}{pool}.")
 
 
 def offset_parameters(model: nn.Module) -> list[nn.Parameter]:

@@ -72,7 +72,7 @@ class DeformConv2d(torchvision.ops.DeformConv2d):
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         if f"{prefix}weight" in state_dict:
-            was_plain = _load_as_zero_if_absent(
+            was_plain = load_as_zero_if_absent(
                 self.conv_offset, state_dict, f"{prefix}conv_offset."
             )
             if self.modulated:
@@ -117,10 +117,6 @@ class DeformRoIPool(nn.Module):
         plain = deform_roi_pool(input, rois, None, *settings)
         offset = self.offset_fc(plain.flatten(1)).reshape(-1, 2, *self.output_size)
         return deform_roi_pool(input, rois, offset, *settings)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
-        _load_as_zero_if_absent(self.offset_fc, state_dict, f"{prefix}offset_fc.")
-        super()._load_from_state_dict(state_dict, prefix, *rest)
 
     def extra_repr(self) -> str:
         return _describe(self, "output_size", "spatial_scale", "sampling_ratio", "gamma")
@@ -184,7 +180,7 @@ class DeformPSRoIPool(nn.Module):
         return _describe(self, *layout, "sample_per_part", "spatial_scale", "gamma")
 
 
-def _load_as_zero_if_absent(branch: nn.Module, state_dict: dict[str, Any], prefix: str) -> bool:
+def load_as_zero_if_absent(branch: nn.Module, state_dict: dict[str, Any], prefix: str) -> bool:
     """A plain layer's checkpoint has no offset branch, and means one of zeros. Say if it was so."""
     zeros = {k: torch.zeros_like(v) for k, v in branch.state_dict(prefix=prefix).items()}
     is_absent = zeros.keys().isdisjoint(state_dict)

@@ -26,7 +26,6 @@ class NodeDrawer {
   const Node& node() const { return node_; }
   // Whether it is valid, and all its values are ordinary ones in float32.
   bool is_tame() const { return !is_wild_ && !is_spoilt_ && type_ == DataType::kFloat32; }
-  bool is_spoilt() const { return is_spoilt_; }
 
   int64_t Int(int64_t least, int64_t most) {
     return least + (next_ == end_ ? 0 : *next_++) % (most - least + 1);

@@ -14,8 +14,8 @@ from ..providers import providers_for
 from ..runtime import session
 from .images import MAX_PIXELS, ImageError, ImageSource, read_image
 from .metadata import ClassNames, Metadata, expect_normalised_once, read_class_names
-from .outputs import Decoder, as_lists, decode_mmdeploy, find_decoder
-from .preprocessing import ImageInput, Preprocessing
+from .outputs import Decoder, Outputs, as_lists, decode_mmdeploy, find_decoder
+from .preprocessing import ImageInput, Prepared, Preprocessing
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -114,10 +114,17 @@ class Detector:
                 f"The model failed on an image of {picture.width} x {picture.height}: {error}"
             ) from error
         outputs = dict(zip(self._output_names, results, strict=True))
-        boxes, scores, labels = as_lists(*self._decode(outputs, prepared.size))
-        kept = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores >= self.threshold)]
-        boxes = (boxes[kept] / (2 * prepared.scale)).clip(0, 2 * picture.size)
-        return Detections(boxes.astype(np.float32), scores[kept], labels[kept])
+        boxes, scores, labels = ranked_detections(self._decode, outputs, prepared)
+        count = np.count_nonzero(scores >= self.threshold)
+        inside = boxes[:count].clip(0, np.array(2 * picture.size, np.float32))
+        return Detections(inside, scores[:count], labels[:count])
+
+
+def ranked_detections(decode: Decoder, outputs: Outputs, prepared: Prepared) -> Detections:
+    boxes, scores, labels = as_lists(*decode(outputs, prepared.size))
+    order = np.argsort(-scores, kind="stable")
+    in_picture = boxes[order] / (2 * prepared.scale)
+    return Detections(in_picture.astype(np.float32), scores[order], labels[order])
 
 
 def image_input(

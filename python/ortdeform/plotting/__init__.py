@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..detection.detector import DEFAULT_THRESHOLD, Detections
+from ..detection.detector import DEFAULT_THRESHOLD, ranked_detections
 from ..detection.images import ImageSource, read_image
-from ..detection.outputs import as_lists
+from ..detection.outputs import Decoder
 from ..detection.preprocessing import Preprocessing
 from ..library import needs_extra
 from ..model_files import ModelSource
@@ -53,7 +53,8 @@ def plot(
         raise ValueError(f"depth is {depth}, expected 1 to {_MAX_DEPTH}")
     picture = read_image(image)
     probe = Probe(model, picture, preprocessing)
-    boxes, scores, labels = _detections(probe)
+    decode: Decoder = probe.decode or (lambda *_: ([], [], []))
+    boxes, scores, labels = ranked_detections(decode, probe.outputs, probe.input)
     if not 0 <= detection < max(len(boxes), 1):
         raise ValueError(f"detection is {detection}, but the model found {len(boxes)}")
     if points is None:
@@ -73,14 +74,6 @@ def plot(
     if not traces and bins is None:
         raise ValueError("The model has no deformable convolution, and pooled no RoI with offsets")
     return draw(picture, traces, len(stack), bins)
-
-
-def _detections(probe: Probe) -> Detections:
-    none = np.empty(0)
-    found = probe.decode(probe.outputs, probe.input.size) if probe.decode else (none, none, none)
-    boxes, scores, labels = as_lists(*found)
-    order = np.argsort(-scores, kind="stable")
-    return Detections(boxes[order] / (2 * probe.input.scale), scores[order], labels[order])
 
 
 def _checked(points: Sequence[Sequence[float]], size: tuple[int, int]) -> Points:
