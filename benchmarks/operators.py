@@ -11,6 +11,7 @@ from ortdeform.bench.poolings import POOLINGS
 from ortdeform.bench.report import Times, print_comparison, speedup
 from ortdeform.bench.standard import time_layers
 from ortdeform.bench.timing import describe_machine
+from ortdeform.files import draft_of
 
 # Do not tune to these: they show whether the speed is general.
 UNSEEN_LAYERS = Path(__file__).with_name("unseen_layers.csv")
@@ -30,7 +31,8 @@ def draw_chart(tables: dict[str, dict[str, Times]], machine: str, path: Path) ->
         axes.invert_yaxis()
     figure.axes[0].legend(loc="upper right")
     figure.suptitle(machine, fontsize=10)
-    figure.savefig(path, dpi=100)
+    with draft_of(path) as draft:
+        figure.savefig(draft, dpi=100)
 
 
 def main(threads: int = 2, rounds: int = 7, chart: Path | None = None) -> None:

@@ -50,7 +50,7 @@ def test_bad_files_are_reported_and_the_rest_go_on(detect):
     missing, damaged, summary = result.stderr.splitlines()
     assert "'missing.png'" in missing
     assert f"{NAMES[1]!r}: The image is damaged" in damaged
-    assert summary == "Read 2 of 4 images"
+    assert summary == "Read 2 of 4 images, and passed over 2: 1 hidden, 1 of other types"
     assert len(Path("found.jsonl").read_text().splitlines()) == 2
 
 

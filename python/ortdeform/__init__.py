@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from .about import Info, info
 from .detection.detector import Detections, Detector
-from .detection.images import ImageError
+from .detection.errors import ImageError
 from .detection.preprocessing import Preprocessing
 from .library import library_path
 from .optimizing import optimize, optimize_file

@@ -22,6 +22,12 @@ def is_runtime_error(error: BaseException) -> bool:
     return type(error).__module__.startswith("onnxruntime")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """ONNX Runtime and its kernels have no type of exception for that."""
+    signs = "bad_alloc", "Failed to allocate memory", "out of memory"
+    return is_runtime_error(error) and any(sign in str(error) for sign in signs)
+
+
 @contextlib.contextmanager
 def needs_extra(extra: str) -> Iterator[None]:
     """Around the import of what only that extra installs."""

@@ -2,18 +2,15 @@
 
 import copy
 import functools
-import itertools
-import os
-import shutil
-from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
-from .files import FilePath, draft_of
+from .external_data import data_locations
+from .files import FilePath, draft_of, unused_data_name
 from .graph import Precision, expect_precision, for_anywhere, for_other_runtimes, rewrite
 from .graph.report import Report
-from .model_files import ModelSource, data_files, is_too_large, load_model, save_model, to_proto
+from .model_files import ModelSource, is_too_large, load_model, save_model, to_proto
 
 
 def optimize(
@@ -28,7 +25,7 @@ def optimize(
     """
     editable = load_model(model)
     report = _optimize(editable, precision, standard)
-    report.warn_if_plugin_is_needed()
+    report.warn()
     if not report.has_changes and isinstance(model, onnx.ModelProto):
         return copy.deepcopy(model)
     return to_proto(editable)
@@ -43,17 +40,14 @@ def optimize_file(
 ) -> Report:
     """Write what `optimize` gives, whole or not at all, and say what was done. `target` may be
     `source`. It has external data if `source` has, or if it is over 2 GB."""
-    with draft_of(target) as draft:
-        model, path = load_model(source), Path(target).resolve()
-        has_data = bool(data_files(model))
+    with draft_of(target, model=source) as draft:
+        model = load_model(source)
+        has_data = bool(data_locations(model))
         report = _optimize(model, precision, standard)
-        data = _unused_data_path(path) if has_data or is_too_large(model) else None
-        save_model(model, draft, data.name if data else None)
-        if data and data_files(model):
-            if path.exists():
-                shutil.copymode(path, draft.with_name(data.name))
-            draft.with_name(data.name).replace(data)
-            report.add("added", None, f"its weights, in {data.name!r}")
+        data = unused_data_name(target) if has_data or is_too_large(model) else None
+        save_model(model, draft, data)
+        if data_locations(model):
+            report.add("added", None, f"its weights, in {data!r}")
     return report
 
 
@@ -66,10 +60,3 @@ def _optimize(model: ir.Model, precision: Precision, standard: bool) -> Report:
     if standard and (problem := report.why_plugin_is_needed):
         raise ValueError(f"The model {problem}")
     return report
-
-
-def _unused_data_path(path: Path) -> Path:
-    """Two files cannot be replaced as one, and another model may read the old data: it stays."""
-    suffixes = itertools.chain([""], (f".{number}" for number in itertools.count(1)))
-    candidates = (path.with_name(f"{path.name}{suffix}.data") for suffix in suffixes)
-    return next(candidate for candidate in candidates if not os.path.lexists(candidate))

@@ -2,17 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import onnx
+import onnx_ir as ir
+
+from .external_data import copy_data, initializers_of, is_readable, locate_data, tensors_of
 from .graph import Rule, for_other_providers, for_plugin, rewrite
 from .library import import_onnxruntime, library_path
-from .model_files import ModelSource, is_too_large, load_model, save_model, to_proto
-from .providers import Provider, ProviderRequest
+from .model_files import (
+    ModelSource,
+    NotEditableError,
+    is_ort_format,
+    is_too_large,
+    load_graph,
+    load_model,
+    save_model,
+    to_proto,
+)
+from .providers import Provider, ProviderRequest, logger
+from .supplied_weights import supplies_weights
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
@@ -33,31 +48,59 @@ def session(
     """
     onnxruntime = import_onnxruntime()
     request = ProviderRequest(onnxruntime, providers, provider_options)
-    rule = for_plugin if request.has_plugin_kernels() else for_other_providers
-
+    has_plugin_kernels = request.has_plugin_kernels()
     options = sess_options or onnxruntime.SessionOptions()
     options.register_custom_ops_library(library_path())
     kwargs.setdefault("enable_fallback", False)
-    opened = open_rewritten(model, rule, options, providers, provider_options, **kwargs)
+
+    def open_session(form: ModelSource) -> InferenceSession:
+        given = form.SerializeToString() if isinstance(form, onnx.ModelProto) else form
+        return onnxruntime.InferenceSession(given, options, providers, provider_options, **kwargs)
+
+    try:
+        editable = load_graph(model)
+        names = {str(value.name) for value in initializers_of(editable)}
+        has_own_weights = sess_options is None or not supplies_weights(options, names)
+        if has_own_weights and isinstance(model, str | os.PathLike):
+            locate_data(editable, Path(model))
+        ours = functools.partial(for_plugin, may_fold_weights=has_own_weights)
+        report = rewrite(editable, ours if has_plugin_kernels else for_other_providers)
+        report.warn()
+        if report.has_changes or (isinstance(model, onnx.ModelProto) and is_too_large(editable)):
+            opened = _open_edited(editable, model, open_session)
+        else:
+            opened = open_session(model)
+    except NotEditableError as obstacle:
+        if not is_ort_format(model):  # That was converted before it was saved.
+            logger.warning("%s. It is opened as it is.", obstacle)
+        opened = open_session(model)
     request.expect_started(opened.get_providers())
     return opened
 
 
-def open_rewritten(source: ModelSource, rule: Rule, *args: Any, **kwargs: Any) -> InferenceSession:
+def open_rewritten(source: ModelSource, rule: Rule, *args: Any) -> InferenceSession:
     """Open what `rule` makes of the model. The other arguments are `InferenceSession`'s."""
-    open_session = import_onnxruntime().InferenceSession
     model = load_model(source)
-    report = rewrite(model, rule)
-    report.warn_if_plugin_is_needed()
-    if not report.has_changes and isinstance(source, str | os.PathLike | bytes):
-        return open_session(source, *args, **kwargs)
-    if not is_too_large(model):
-        return open_session(to_proto(model).SerializeToString(), *args, **kwargs)
+    rewrite(model, rule).warn()
+    return _open_edited(
+        model, source, lambda form: import_onnxruntime().InferenceSession(form, *args)
+    )
 
-    # Only a file can hold this much. A session reads its file again when its providers change.
+
+def _open_edited(
+    model: ir.Model, source: ModelSource, open_session: Callable[[Path | bytes], InferenceSession]
+) -> InferenceSession:
+    has_unread_data = not all(map(is_readable, tensors_of(model)))
+    needs_folder = isinstance(source, str | os.PathLike) if has_unread_data else is_too_large(model)
+    if not needs_folder:
+        return open_session(to_proto(model).SerializeToString())
+
     folder = tempfile.TemporaryDirectory(prefix="ortdeform-")
-    path = Path(folder.name) / "model.onnx"
-    save_model(model, path, data_name="model.data")
-    opened = open_session(path, *args, **kwargs)
-    weakref.finalize(opened, folder.cleanup)
+    path = Path(folder.name) / "ortdeform.onnx"
+    if has_unread_data:
+        assert isinstance(source, str | os.PathLike)
+        copy_data(model, Path(source), path)
+    save_model(model, path, None if has_unread_data else "model.data")
+    opened = open_session(path)
+    weakref.finalize(opened, folder.cleanup)  # It reads its file again when its providers change.
     return opened

@@ -27,8 +27,8 @@ def run_bench(
 ) -> None:
     if model is None and (inputs or providers != [CPU]):
         raise ValueError(f"{'--input' if inputs else '--provider'} needs a model")
-    sources = [model] if model else []
-    with draft_of(json_path, sources) if json_path else contextlib.nullcontext() as draft:
+    sources = [model, *(spec.partition("=")[2] for spec in inputs)]
+    with draft_of(json_path, sources, model) if json_path else contextlib.nullcontext() as draft:
         results: dict[str, Any] = {"machine": describe_machine(threads)}
         print(results["machine"])
         if model:

@@ -29,7 +29,7 @@ def _errors_as_one_line() -> Iterator[None]:
         is_expected = isinstance(error, ImportError | MemoryError | OSError | ValueError)
         if not (is_expected or is_runtime_error(error)):
             raise
-        typer.echo(f"Error: {' '.join(str(error).split())}", err=True)
+        typer.echo(f"Error: {' '.join(str(error).split()) or 'Out of memory'}", err=True)
         raise typer.Exit(1) from error
 
 

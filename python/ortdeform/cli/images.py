@@ -9,9 +9,10 @@ from typing import Annotated
 import typer
 
 from .. import plotting
-from ..detection.batch import detect_files, find_images
+from ..detection.batch import detect_files
 from ..detection.coco import CocoIds
 from ..detection.detector import DEFAULT_THRESHOLD, Detector
+from ..detection.folders import find_images
 from ..detection.images import MAX_PIXELS
 from ..files import draft_of
 from ..library import needs_extra
@@ -42,6 +43,7 @@ def detect(
     device: options.Device = 0,
     threads: options.Threads = None,
     max_pixels: options.MaxPixels = MAX_PIXELS,
+    bit_depth: options.BitDepth = None,
 ) -> None:
     """Find the objects in pictures. A bad file is reported, and makes the exit status 1."""
     is_coco = format == Format.COCO
@@ -49,7 +51,7 @@ def detect(
         raise ValueError("--annotations needs --format coco")
     if threshold is None:
         threshold = 0 if is_coco else DEFAULT_THRESHOLD  # Average precision needs them all.
-    files = find_images(images)
+    found = find_images(images)
     detector = Detector(
         model,
         threshold=threshold,
@@ -59,15 +61,18 @@ def detect(
         preprocessing=options.read_preprocessing(preprocessing),
         class_names=labels,
         max_pixels=max_pixels,
+        bit_depth=bit_depth,
     )
     coco = CocoIds(annotations, bool(detector.class_names)) if is_coco else None
     with contextlib.ExitStack() as stack:
         stream = sys.stdout
         if out:
-            inputs = filter(None, [model, annotations, labels, preprocessing, *files])
-            draft = stack.enter_context(draft_of(out, inputs))
+            inputs = [model, annotations, labels, preprocessing, *found.images]
+            draft = stack.enter_context(draft_of(out, inputs, model))
             stream = stack.enter_context(draft.open("w", encoding="utf-8"))
-        failures = detect_files(detector, files, stream, coco, pictures)
+        failures = detect_files(detector, found, stream, coco, pictures)
+        if failures == len(found.images):
+            raise typer.Exit(1)  # The draft is dropped, and any earlier results stay.
     raise typer.Exit(1 if failures else 0)
 
 
@@ -85,6 +90,7 @@ def serve(
     queue: Annotated[int, typer.Option(min=0, help="Requests that may wait.")] = Limits.queue,
     max_bytes: Annotated[int, typer.Option(min=1, help="Of a request.")] = Limits.max_bytes,
     max_pixels: options.MaxPixels = MAX_PIXELS,
+    bit_depth: options.BitDepth = None,
 ) -> None:
     """Answer POST /detect over HTTP, until SIGTERM or Ctrl-C."""
     with needs_extra("serve"):
@@ -100,6 +106,7 @@ def serve(
         preprocessing=options.read_preprocessing(preprocessing),
         class_names=labels,
         max_pixels=max_pixels,
+        bit_depth=bit_depth,
     )
     run_server(create_app(detector, Limits(workers, queue, max_bytes)), host, port)
 
@@ -116,9 +123,10 @@ def plot(
     depth: Annotated[int, typer.Option(help="Layers to trace back through.")] = 3,
     offset_group: int = 0,
     preprocessing: options.PreprocessingFile = None,
+    bit_depth: options.BitDepth = None,
 ) -> None:
     """Draw where the deformable layers sample a picture, beside where plain ones would."""
-    with draft_of(out, [model, image]) as draft:
+    with draft_of(out, [model, image, preprocessing], model) as draft:
         figure = plotting.plot(
             model,
             image,
@@ -128,6 +136,7 @@ def plot(
             depth=depth,
             offset_group=offset_group,
             preprocessing=options.read_preprocessing(preprocessing),
+            bit_depth=bit_depth,
         )
         figure.savefig(draft, format=out.suffix[1:] or "png")
     typer.echo(f"Wrote {out}")

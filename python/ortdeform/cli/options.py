@@ -16,6 +16,10 @@ Threads = Annotated[
 ]
 Labels = Annotated[Path | None, typer.Option(help="Class names, one on each line, from label 0.")]
 MaxPixels = Annotated[int, typer.Option(min=1, help="Larger images are refused.")]
+BitDepth = Annotated[
+    int | None,
+    typer.Option(min=8, max=16, help="The bits in use, for 16-bit pictures that do not say."),
+]
 PreprocessingFile = Annotated[
     Path | None, typer.Option(help="A JSON file, for a model that does not say what it needs.")
 ]

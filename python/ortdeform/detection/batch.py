@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,54 +17,35 @@ from ..drawing import draw_boxes
 from ..files import draft_of
 from .coco import CocoIds
 from .detector import Detector
-from .images import read_image
+from .folders import ANNOTATED, FoundImages
 
-# The last three cannot be read. They are listed so that they are reported, not passed over.
-_SUFFIXES = ".jpg .jpeg .jfif .png .webp .gif .bmp .tif .tiff .avif .heic .heif".split()  # noqa: SIM905
-_ANNOTATED = ".boxes.jpg"
 _WORKERS = 2  # One decodes while the other runs the model.
-
-
-def find_images(paths: Sequence[Path]) -> list[Path]:
-    images = [image for path in paths for image in (_images_in(path) if path.is_dir() else [path])]
-    if not images:
-        raise ValueError(f"There are no images in {', '.join(map(str, paths))}")
-    return list({_unfollowed(image): image for image in images}.values())
-
-
-def _unfollowed(image: Path) -> Path:
-    """A picture that is a link keeps the link's name."""
-    return image.parent.resolve() / image.name
-
-
-def _images_in(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.rglob("*")):
-        is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        is_image = path.suffix.lower() in _SUFFIXES and not path.name.endswith(_ANNOTATED)
-        if is_image and not is_hidden and not path.is_dir():
-            yield path
 
 
 def detect_files(
     detector: Detector,
-    images: Sequence[Path],
+    found: FoundImages,
     out: TextIO,
     coco: CocoIds | None,
     pictures: Path | None,
 ) -> int:
     """Write JSON lines, or COCO's results. Report each bad file, and return their number."""
+    images = found.images
     if coco:
         _expect_distinct_ids(coco, images)
-    root = os.path.commonpath([_unfollowed(image).parent for image in images])
+    root = os.path.commonpath([_as_named(image).parent for image in images])
+
+    # Only these can be where an annotated picture goes, and comparing with all would be slow.
+    inputs = [image for image in images if image.resolve().name.endswith(ANNOTATED)]
 
     def records_of(image: Path) -> list[dict[str, Any]] | Exception:
         try:
-            picture = read_image(image, detector.max_pixels)
-            found = detector.describe(picture)
+            picture = detector.read(image)
+            answer = detector.describe(picture)
             if pictures:
-                target = pictures / f"{_unfollowed(image).relative_to(root)}{_ANNOTATED}"
-                _annotate(picture, found["detections"], target)
-            return coco.results(image, found) if coco else [{"file": str(image), **found}]
+                target = pictures / f"{_as_named(image).relative_to(root)}{ANNOTATED}"
+                _annotate(picture, answer["detections"], target, inputs)
+            return coco.results(image, answer) if coco else [{"file": str(image), **answer}]
         except (MemoryError, OSError, ValueError) as error:
             return error
 
@@ -77,7 +58,9 @@ def detect_files(
         try:
             for image, records in zip(images, results, strict=True):
                 if isinstance(records, Exception):
-                    console.out(f"Error: {str(image)!r}: {records}", highlight=False)
+                    console.out(
+                        f"Error: {str(image)!r}: {str(records) or 'Out of memory'}", highlight=False
+                    )
                     failures += 1
                     continue
                 for record in records:
@@ -86,7 +69,8 @@ def detect_files(
         finally:
             pool.shutdown(cancel_futures=True)
     out.write("]\n" if coco else "")
-    console.out(f"Read {len(images) - failures} of {len(images)} images", highlight=False)
+    summary = f"Read {len(images) - failures} of {len(images)} images"
+    console.out(f"{summary}{found.describe_the_rest()}", highlight=False)
     return failures
 
 
@@ -99,10 +83,17 @@ def _expect_distinct_ids(coco: CocoIds, images: Sequence[Path]) -> None:
         raise ValueError(f"Several of the images would have the image_id {shared[0]!r}")
 
 
-def _annotate(picture: Image.Image, detections: Sequence[dict[str, Any]], target: Path) -> None:
+def _as_named(image: Path) -> Path:
+    """Links keep their own names, so that the annotated pictures lie as the user's do."""
+    return Path(os.path.normpath(image.absolute()))
+
+
+def _annotate(
+    picture: Image.Image, detections: Sequence[dict[str, Any]], target: Path, inputs: Sequence[Path]
+) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     captions = [f"{found['name']}: {found['score']:.0%}" for found in detections]
-    with draft_of(target) as draft:
+    with draft_of(target, inputs) as draft:
         draw_boxes(picture, [found["box"] for found in detections], captions).save(
-            draft, quality=90
+            draft, "JPEG", quality=90
         )

@@ -1,5 +1,6 @@
 """`Detector`: a model file as a function from a picture to its boxes."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,14 +9,17 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..graph.domain import DOMAIN
-from ..library import import_onnxruntime, is_runtime_error
-from ..model_files import ModelSource, load_model
+from ..library import import_onnxruntime, is_out_of_memory, is_runtime_error
+from ..model_files import ModelSource, NotEditableError, load_model
 from ..providers import providers_for
 from ..runtime import session
-from .images import MAX_PIXELS, ImageError, ImageSource, read_image
+from .depth import expect_bit_depth
+from .errors import ImageError
+from .image_input import LARGE_PIXELS, ImageInput, Prepared
+from .images import MAX_PIXELS, ImageSource, read_image
 from .metadata import ClassNames, Metadata, expect_normalised_once, read_class_names
 from .outputs import Decoder, Outputs, as_lists, decode_mmdeploy, find_decoder
-from .preprocessing import ImageInput, Prepared, Preprocessing
+from .preprocessing import Preprocessing
 
 DEFAULT_THRESHOLD = 0.5
 
@@ -40,6 +44,7 @@ class Detector:
         preprocessing, class_names: These stand in for what the file's metadata says.
         decode: For outputs other than torchvision's and mmdeploy's. It takes the outputs by name
             and the input's height and width, and returns boxes in its pixels, scores and labels.
+        bit_depth: How many bits a 16-bit picture uses, if it does not say so itself.
     """
 
     def __init__(
@@ -54,7 +59,9 @@ class Detector:
         class_names: ClassNames | None = None,
         decode: Decoder | None = None,
         max_pixels: int = MAX_PIXELS,
+        bit_depth: int | None = None,
     ) -> None:
+        expect_bit_depth(bit_depth)
         if not 0 <= threshold <= 1:
             raise ValueError(f"threshold is {threshold}, expected a score from 0 to 1")
         if threads is not None and threads < 1:
@@ -65,27 +72,36 @@ class Detector:
         # A waiting thread must not spin: other pictures need the cores.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.session = session(model, options, providers_for(provider, device))
-        self.threshold, self.max_pixels = threshold, max_pixels
+        self.threshold, self.max_pixels, self.bit_depth = threshold, max_pixels, bit_depth
+        # ONNX Runtime would keep for ever what its largest input needed.
+        self._giving_back = import_onnxruntime().RunOptions()
+        self._giving_back.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
 
         stored = Metadata.read(self.session.get_modelmeta().custom_metadata_map)
         self.class_names = read_class_names(class_names) or stored.class_names
         self._output_names = [entry.name for entry in self.session.get_outputs()]
-        decode = decode or find_decoder(self.session.get_outputs())
-        if decode is None:
+        decoder = decode or find_decoder(self.session.get_outputs())
+        if decoder is None:
             raise uninterpretable(
                 self.session,
                 "expected the outputs boxes, labels and scores, or dets and labels, or a function "
                 "`decode`",
             )
-        self._decode = decode
-        self._input = image_input(model, self.session, preprocessing, max_pixels, decode)
+        self._decode = decoder
+        self._input = image_input(model, self.session, preprocessing, max_pixels, decoder)
+        if decode is None:  # A caller's own may count on outputs of the picture's size.
+            self._input.heed_own_resizing(model)
 
     def __call__(self, image: ImageSource) -> Detections:
-        return self._detect(read_image(image, self.max_pixels))
+        return self._detect(self.read(image))
+
+    def read(self, image: ImageSource) -> Image.Image:
+        """The upright RGB picture in which the boxes lie."""
+        return read_image(image, self.max_pixels, self.bit_depth)
 
     def describe(self, image: ImageSource) -> dict[str, Any]:
         """The same as plain data for JSON, with the picture's size and the classes' names."""
-        picture = read_image(image, self.max_pixels)
+        picture = self.read(image)
         found = zip(*(array.tolist() for array in self._detect(picture)), strict=True)
         detections = [
             {"box": box, "score": score, "label": label, "name": self.name_of(label)}
@@ -105,9 +121,14 @@ class Detector:
 
     def _detect(self, picture: Image.Image) -> Detections:
         prepared = self._input.prepare(picture)
+        is_large = prepared.size[0] * prepared.size[1] > LARGE_PIXELS
         try:
-            results = self.session.run(None, prepared.feed)
+            results = self.session.run(None, prepared.feed, self._giving_back if is_large else None)
         except Exception as error:
+            if is_out_of_memory(error):
+                raise MemoryError(
+                    f"There is too little memory for an image of {picture.width} x {picture.height}"
+                ) from error
             if not is_runtime_error(error):
                 raise
             raise ImageError(
@@ -136,7 +157,8 @@ def image_input(
 ) -> ImageInput:
     """With the preprocessing that was given, or else the file's, or else the usual one."""
     if given and any(given.mean):
-        expect_normalised_once(load_model(model), given)
+        with contextlib.suppress(NotEditableError):
+            expect_normalised_once(load_model(model), given)
     steps = given or Metadata.read(opened.get_modelmeta().custom_metadata_map).preprocessing
     if steps is None and decode is decode_mmdeploy:
         raise ValueError(

@@ -1,18 +1,27 @@
 """Reading a picture as people have it, into the upright RGB that a viewer shows."""
 
+import contextlib
 import io
 import os
 import warnings
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
+import pillow_heif
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
-ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+from .containers import without_metadata
+from .depth import array_as_bytes, load_as_bytes
+from .errors import ImageError, ImageTooLargeError, NotAnImageError
+from .strips import Box, by_strips
 
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
+ImageSource = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
+Result = TypeVar("Result")
+
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 MAX_PIXELS = 80_000_000
 _TURN_FOR_ORIENTATION = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -24,29 +33,28 @@ _TURN_FOR_ORIENTATION = {
     8: Image.Transpose.ROTATE_90,
 }
 
-
-class ImageError(ValueError):
-    """The picture cannot be used."""
+pillow_heif.register_heif_opener()
 
 
-class NotAnImageError(ImageError):
-    pass
+def read_image(
+    source: ImageSource, max_pixels: int = MAX_PIXELS, bit_depth: int | None = None
+) -> Image.Image:
+    """An animation or a file of several pages gives its first. `source` is not changed.
 
-
-class ImageTooLargeError(ImageError):
-    pass
-
-
-def read_image(source: ImageSource, max_pixels: int = MAX_PIXELS) -> Image.Image:
-    """An animation or a file of several pages gives its first. `source` is not changed."""
-    if isinstance(source, str | os.PathLike):
-        with Path(source).open("rb") as file:
-            return _decode(file, max_pixels)
-    if isinstance(source, bytes):
-        return _decode(io.BytesIO(source), max_pixels)
-    image = source if isinstance(source, Image.Image) else _from_array(np.asarray(source))
+    `bit_depth` is how many bits a 16-bit picture uses, if it does not say so itself.
+    """
+    if isinstance(source, str | os.PathLike | bytes):
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+            return _read(file, max_pixels, lambda image, form: _decode(image, form, bit_depth))
+    image = source if isinstance(source, Image.Image) else _from_array(source, bit_depth)
     expect_size(*image.size, max_pixels)
-    return _as_rgb(_upright(image))
+    with _with_plain_errors():
+        return _decode(image, None, bit_depth)
+
+
+def count_pixels(content: bytes, max_pixels: int) -> int:
+    """From the file's header alone."""
+    return _read(io.BytesIO(content), max_pixels, lambda image, _: image.width * image.height)
 
 
 def ignore_decoder_warnings() -> None:
@@ -63,11 +71,29 @@ def expect_size(width: int, height: int, max_pixels: int, subject: str = "The im
         )
 
 
-def _decode(file: io.BufferedIOBase, max_pixels: int) -> Image.Image:
-    try:
-        image = Image.open(file, formats=FORMATS)  # type: ignore[arg-type]
+def _read(
+    file: IO[bytes], max_pixels: int, use: Callable[[Image.Image, IO[bytes]], Result]
+) -> Result:
+    def attempt(form: IO[bytes]) -> Result:
+        image = Image.open(form, formats=FORMATS)
         expect_size(*image.size, max_pixels)
-        return _as_rgb(_upright(image))
+        return use(image, form)
+
+    with _with_plain_errors():
+        try:
+            return attempt(file)
+        except (Image.DecompressionBombError, ImageError, MemoryError):
+            raise
+        except Exception:  # Pillow gives up on a picture for a fault in a caption.
+            if (bare := without_metadata(file)) is None:
+                raise
+        return attempt(bare)
+
+
+@contextlib.contextmanager
+def _with_plain_errors() -> Iterator[None]:
+    try:
+        yield
     except UnidentifiedImageError:
         raise NotAnImageError(
             f"This is not an image ({', '.join(FORMATS)}), or its header is damaged"
@@ -80,20 +106,29 @@ def _decode(file: io.BufferedIOBase, max_pixels: int) -> Image.Image:
         raise ImageError(f"The image is damaged or cut short: {error}") from error
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def _decode(image: Image.Image, file: IO[bytes] | None, bit_depth: int | None) -> Image.Image:
+    picture = _as_rgb(load_as_bytes(image, file, bit_depth))
+    turn = _turn_of(image)  # After loading, in which a TIFF turns itself.
+    if picture is not image:
+        picture.info = {}  # The picture may be read again, and must not be turned twice.
+        if file is not None:
+            image.close()
+    if turn is not None:
+        picture = picture.transpose(turn)
+        picture.info = {}
+    return picture
+
+
+def _turn_of(image: Image.Image) -> Image.Transpose | None:
     """Pillow's `exif_transpose` writes all tags anew, and fails on those that cameras mistype."""
-    image.load()  # A TIFF turns itself here.
-    turn = _TURN_FOR_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    if turn is None:
-        return image
-    turned = image.transpose(turn)
-    turned.info = {
-        key: image.info[key] for key in image.info.keys() & {"icc_profile", "transparency"}
-    }
-    return turned
+    try:
+        return _TURN_FOR_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # Tags that cannot be read turn nothing in a viewer either.
+        return None
 
 
-def _from_array(array: NDArray[Any]) -> Image.Image:
+def _from_array(source: NDArray[Any], bit_depth: int | None) -> Image.Image:
+    array = np.asarray(source)
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     if array.ndim != 2 and array.shape[2:] not in ((3,), (4,)):
@@ -101,30 +136,22 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
             f"The array has shape {list(array.shape)}, "
             "expected [height, width] or [height, width, 1, 3 or 4 channels]"
         )
-    return Image.fromarray(_as_bytes(array))
-
-
-def _as_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
-    if values.dtype == np.uint8:
-        return values
-    if values.dtype.kind == "u" and values.dtype.itemsize == 2:
-        return np.asarray(values >> 8, np.uint8)  # Pillow's own conversion would clip at 255.
-    if values.dtype.kind == "f" and ((values >= 0) & (values <= 1)).all():
-        return np.asarray(np.rint(values * 255), np.uint8)
-    raise ImageError(
-        f"The range of these {values.dtype} pixels is not known: "
-        "expected uint8, uint16, or floats from 0 to 1"
-    )
+    return Image.fromarray(array_as_bytes(array, bit_depth))
 
 
 def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = _from_array(np.asarray(image))
+    def on_white(box: Box) -> Image.Image:
+        strip = image.crop(box).convert("RGBA")
+        return Image.alpha_composite(Image.new("RGBA", strip.size, "white"), strip)
+
     if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         screen = ImageCms.createProfile("sRGB")
-        converted = ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB")
-        assert converted is not None
-        return converted
+        with contextlib.suppress(ImageCms.PyCMSError, TypeError):  # It is broken, or not for CMYK.
+            converted = ImageCms.profileToProfile(
+                image, io.BytesIO(profile), screen, outputMode="RGB"
+            )
+            assert converted is not None
+            return converted
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return by_strips("RGB", image.size, on_white)
     return image if image.mode == "RGB" else image.convert("RGB")

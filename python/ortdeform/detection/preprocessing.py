@@ -1,18 +1,11 @@
-"""Turning a picture into a model's input."""
+"""What a model needs done to a picture."""
 
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
-
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
-
-from .images import expect_size
+from typing import Literal, Self
 
 _MAX_SIDE = 65536
-_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(uint8)": np.uint8}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -42,6 +35,12 @@ class Preprocessing:
                 value = getattr(self, name)
                 raise ValueError(f"Preprocessing: {name} is {value!r:.80}, expected {expected}")
 
+        # As people write them, and as programs do that have one type of number.
+        for name in ("size", "shorter_side", "longer_side", "pad_multiple"):
+            object.__setattr__(self, name, _whole_if_it_is(getattr(self, name)))
+        if isinstance(self.channel_order, str):
+            object.__setattr__(self, "channel_order", self.channel_order.strip().upper())
+
         side = f"a whole number from 1 to {_MAX_SIDE}"
         for name in ("shorter_side", "longer_side"):
             expect(name, getattr(self, name) is None or _is_side(getattr(self, name)), side)
@@ -66,77 +65,10 @@ class Preprocessing:
         return cls(**fields)
 
 
-class ImageInput:
-    """A model's only input, and how a picture gets there."""
-
-    def __init__(self, entries: Sequence[Any], steps: Preprocessing, max_pixels: int) -> None:
-        if len(entries) != 1 or entries[0].type not in _TYPES:
-            raise ValueError("expected one input, of float32, float16 or uint8")
-        self.name, self._dtype, shape = entries[0].name, _TYPES[entries[0].type], entries[0].shape
-        sizes = [size if isinstance(size, int) else None for size in shape]
-        if sizes[:-3] not in ([], [1], [None]) or len(sizes) < 3:
-            raise ValueError("expected an input of one image, with or without a batch axis")
-        self._has_batch = len(sizes) == 4
-        self._is_channels_last = sizes[-1] == 3 and sizes[-3] != 3
-        if not self._is_channels_last and sizes[-3] not in (3, None):
-            raise ValueError("expected an input of three channels")
-        self._fixed = sizes[-3:-1] if self._is_channels_last else sizes[-2:]
-        for fixed, given in zip(self._fixed, steps.size or self._fixed, strict=True):
-            if fixed not in (None, given):
-                raise ValueError(f"its input's size is not the preprocessing's, {steps.size}")
-        if self._dtype == np.uint8:
-            if any(steps.mean) or set(steps.std) != {1}:
-                raise ValueError("its input is uint8, which cannot hold normalised values")
-            steps = dataclasses.replace(steps, max_value=255)
-        self._steps, self._max_pixels = steps, max_pixels
-
-    def prepare(self, image: Image.Image) -> "Prepared":
-        (height, width), padded = self._sizes(image.height, image.width)
-        expect_size(padded[1], padded[0], self._max_pixels, "The resized image")
-        resized = image
-        if image.size != (width, height):
-            resized = image.resize((width, height), Image.Resampling.BILINEAR)
-
-        steps, planes = self._steps, np.empty((3, *padded), np.float32)
-        planes[:, height:] = planes[:, :, width:] = steps.pad_value
-        for band, plane, mean, std in zip(
-            steps.channel_order, planes[:, :height, :width], steps.mean, steps.std, strict=True
-        ):
-            pixels = np.asarray(resized.getchannel(band))
-            np.divide(pixels, 255 / steps.max_value, out=plane, dtype=np.float32)
-            if (mean, std) != (0, 1):
-                plane -= mean
-                plane /= std
-        tensor = np.moveaxis(planes, 0, -1) if self._is_channels_last else planes
-        tensor = np.ascontiguousarray(tensor[None] if self._has_batch else tensor, self._dtype)
-        return Prepared({self.name: tensor}, padded, (width / image.width, height / image.height))
-
-    def _sizes(self, height: int, width: int) -> tuple[tuple[int, int], tuple[int, int]]:
-        """After resizing, and after padding."""
-        steps, sides = self._steps, (height, width)
-        frame = steps.size or self._fixed
-        limits = zip(
-            (*frame, steps.shorter_side, steps.longer_side), (*sides, *sorted(sides)), strict=True
-        )
-        scale = min((limit / side for limit, side in limits if limit), default=1)
-
-        def along(axis: int) -> tuple[int, int]:
-            fitted, full = max(1, round(sides[axis] * scale)), frame[axis]
-            if full:
-                return fitted if steps.keep_ratio else full, full
-            return fitted, fitted + -fitted % steps.pad_multiple
-
-        (height, padded_height), (width, padded_width) = along(0), along(1)
-        return (height, width), (padded_height, padded_width)
-
-
-@dataclasses.dataclass(frozen=True)
-class Prepared:
-    feed: Mapping[str, NDArray[Any]]
-    size: tuple[int, int]
-    """The input's height and width, with its padding."""
-    scale: tuple[float, float]
-    """Input pixels for each of the picture's, along x and y."""
+def _whole_if_it_is(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_whole_if_it_is, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _is_side(value: object) -> bool:

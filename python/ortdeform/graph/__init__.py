@@ -14,7 +14,7 @@ from .int8 import use_int8
 from .ir_version import lower_ir_version
 from .report import Report
 from .residual_shapes import name_residual_shapes
-from .standard_conv import use_plugin_nodes
+from .standard_conv import complete_standard_nodes, use_plugin_nodes
 from .unrolled import recover_unrolled
 
 Precision = Literal["float32", "int8"]
@@ -42,11 +42,11 @@ def rewrite(model: ir.Model, rule: Rule) -> Report:
     return report
 
 
-def for_plugin(model: ir.Model, report: Report) -> None:
+def for_plugin(model: ir.Model, report: Report, may_fold_weights: bool = True) -> None:
     convert_foreign_nodes(model, report)
     recover_unrolled(model, report)
     use_plugin_nodes(model, report)
-    fuse_neighbours(model, report)
+    fuse_neighbours(model, report, may_fold_weights)
     name_residual_shapes(model, report)
 
 
@@ -66,6 +66,7 @@ def for_other_runtimes(
     """Standard operators in place of `op_types`, unless the report says why they cannot be."""
     convert_foreign_nodes(model, report)
     recover_unrolled(model, report)
+    complete_standard_nodes(model, report)
     if add_fallbacks(model, report):
         inline_fallbacks(model, report, op_types)
 

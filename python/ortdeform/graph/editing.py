@@ -17,7 +17,9 @@ class Inserter:
     def __init__(self, node: ir.Node) -> None:
         assert node.graph is not None
         self._node, self._graph = node, node.graph
-        self._names = (f"{node.outputs[0].name}/before_{number}" for number in itertools.count())
+        taken = {output.name for other in self._graph for output in other.outputs}
+        names = (f"{node.outputs[0].name}/before_{number}" for number in itertools.count())
+        self._names = (name for name in names if name not in taken)
 
     def __call__(
         self, op_type: str, *inputs: ir.Value | list[int] | None, **attributes: Any

@@ -13,7 +13,8 @@ from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
 from .domain import DOMAIN, FIRST_STANDARD_OPSET, OP_TYPES
 from .editing import Inserter, inline_functions_holding
-from .opset import OpsetError, raise_opset
+from .old_operators import OpsetError
+from .opset import raise_opset
 from .reading import constant_of, input_at, is_standard
 from .report import Report
 

@@ -1,16 +1,17 @@
 """Other projects' nodes compute what ours do, under other names and in another order."""
 
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx_ir as ir
 
+from .auto_pad import pad_explicitly
 from .domain import DOMAIN, DOMAIN_VERSION, FIRST_STANDARD_OPSET, KERNEL_TYPES
 from .editing import inline_functions_holding, make_ours
+from .foreign_attributes import conv_attributes, pooling_attributes
 from .oversized_offsets import cut_oversized_offsets
-from .reading import constant_of, filters_of
+from .reading import constant_of, input_at, kernel_of
 from .report import Report, describe
 
 
@@ -18,37 +19,37 @@ from .report import Report, describe
 class _Variant:
     domains: tuple[str, ...]
     """Each is also known without a domain."""
-    inputs: tuple[str, ...]
-    """By our names for them. A `?` marks one that may be left off."""
+    layouts: tuple[tuple[str, ...], ...]
+    """The inputs by our names for them, in each order that is known. `?` may be left off."""
     becomes: str = "DeformConv"
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
 
 _OPEN_MMLAB = ("mmcv", "mmdeploy")
 _V1, _V2 = ("X", "offset", "W"), ("X", "offset", "mask", "W", "B?")
+_JOINED = ("X", "offset_and_logits", "W", "B?")
 _VARIANTS = {
-    "MMCVDeformConv2d": _Variant(_OPEN_MMLAB, _V1),
-    "MMCVModulatedDeformConv2d": _Variant(_OPEN_MMLAB, _V2),
-    "MMCVDeformRoIPool": _Variant(_OPEN_MMLAB, ("X", "rois", "offset?"), "DeformRoIPool"),
-    "DeformableConv2D": _Variant(("org.openvinotoolkit",), _V1),
-    "DCNv2_2": _Variant((), _V2),
-    "DCNv2": _Variant(("yolact",), _V2),
-    "DCNv2Plugin": _Variant((), _V2),
-    "Plugin": _Variant((), ("X", "offset", "W", "B?")),  # Its offset holds the mask's logits too.
+    "MMCVDeformConv2d": _Variant(_OPEN_MMLAB, (_V1,)),
+    "MMCVModulatedDeformConv2d": _Variant(_OPEN_MMLAB, (_V2,)),
+    "MMCVDeformRoIPool": _Variant(_OPEN_MMLAB, (("X", "rois", "offset?"),), "DeformRoIPool"),
+    "DeformableConv2D": _Variant(
+        ("org.openvinotoolkit",),
+        ((*_V1, "mask?"),),
+        defaults={"strides": 1, "pads": 0, "dilations": 1},
+    ),
+    "DCNv2_2": _Variant((), (_V2,)),
+    "DCNv2": _Variant(("yolact",), (_V2,)),
+    "DCNv2Plugin": _Variant((), (_V2,)),
+    "Plugin": _Variant((), (_JOINED,)),
+    # These are made from either of DCNv2's two functions.
+    "DCNv2_TRT": _Variant((), (_V2, _JOINED)),
+    "_DCNv2": _Variant(("ai.onnx.contrib",), (_V2, _JOINED)),
 }
 _WITHOUT_KERNEL = ("MMCVMultiScaleDeformableAttention", "TRTDCNv3")
 _OUR_INPUTS = {
     "DeformConv": ("X", "W", "offset", "B", "mask"),
     "DeformRoIPool": ("X", "rois", "offset"),
 }
-_OUR_NAMES = {
-    "stride": "strides",
-    "padding": "pads",
-    "dilation": "dilations",
-    "groups": "group",
-    "deform_groups": "offset_group",
-    "deformable_groups": "offset_group",
-}
-_WITHOUT_EFFECT = ("bias", "im2col_step")
 
 
 def convert_foreign_nodes(model: ir.Model, report: Report) -> None:
@@ -84,103 +85,44 @@ def _is_known(node: ir.Node) -> bool:
 
 def _convert(node: ir.Node, opset: int, report: Report) -> None:
     variant = _VARIANTS[node.op_type]
-    inputs = _named_inputs(node, variant)
+    layout = _layout(node, variant)
+    inputs = _named_inputs(node, layout)
     given = {name: attribute.value for name, attribute in node.attributes.items()}
     if variant.becomes == "DeformRoIPool":
-        attributes = _pooling_attributes(given)
+        attributes = pooling_attributes(given)
         offset = constant_of(inputs["offset"])
         if offset is not None and offset.size == 0:  # That is how mmcv 1 says "none".
             inputs["offset"] = None
-    elif node.op_type == "Plugin":
-        attributes = {**_conv_attributes(_plugin_settings(given, inputs["W"])), "mask_in_offset": 1}
     else:
-        attributes = _conv_attributes(given)
+        attributes = conv_attributes(given, variant.defaults, inputs)
+        if layout == _JOINED:
+            inputs["offset"], attributes["mask_in_offset"] = inputs["offset_and_logits"], 1
 
     ordered = [inputs.get(name) for name in _OUR_INPUTS[variant.becomes]]
     make_ours(node, variant.becomes, ordered, attributes)
-    if "mask" in inputs:
+    if (auto_pad := given.get("auto_pad") or "NOTSET") != "NOTSET":
+        pad_explicitly(node, auto_pad, opset)
+    if layout == _V2:
         cut_oversized_offsets(node, opset, report)
 
 
-def _named_inputs(node: ir.Node, variant: _Variant) -> dict[str, ir.Value | None]:
-    values = [*node.inputs, *[None] * (len(variant.inputs) - len(node.inputs))]
-    if len(values) > len(variant.inputs) or any(
-        value is None and not name.endswith("?")
-        for name, value in zip(variant.inputs, values, strict=True)
+def _layout(node: ir.Node, variant: _Variant) -> tuple[str, ...]:
+    """Of the two that may have four inputs, one ends in weights and the other in a bias."""
+    if len(variant.layouts) == 1:
+        return variant.layouts[0]
+    return _V2 if input_at(node, 4) or kernel_of(input_at(node, 3)) else _JOINED
+
+
+def _named_inputs(node: ir.Node, layout: tuple[str, ...]) -> dict[str, ir.Value | None]:
+    values = [*node.inputs, *[None] * (len(layout) - len(node.inputs))]
+    if len(values) > len(layout) or any(
+        value is None and not name.endswith("?") for name, value in zip(layout, values, strict=True)
     ):
         names = [value.name if value else "" for value in node.inputs]
-        raise ValueError(f"its inputs are {names}, expected {', '.join(variant.inputs)}")
+        raise ValueError(f"its inputs are {names}, expected {', '.join(layout)}")
     if len(node.outputs) != 1:
         raise ValueError(f"it has {len(node.outputs)} outputs, expected 1")
     for value in values:
         if value is not None and value.dtype is not None and value.dtype not in KERNEL_TYPES:
             raise ValueError(f"{value.name!r} is {value.dtype}, expected FLOAT or FLOAT16")
-    return {name.rstrip("?"): value for name, value in zip(variant.inputs, values, strict=True)}
-
-
-def _plugin_settings(given: Mapping[str, Any], weights: ir.Value | None) -> Mapping[str, Any]:
-    if info := given.get("info"):
-        try:
-            return dict(json.loads(info))
-        except (ValueError, TypeError, RecursionError):
-            raise ValueError(f"info is {info!r:.200}, expected a JSON object") from None
-    filters = filters_of(weights)
-    if filters is None or filters.shape[2:] != (3, 3):
-        raise ValueError("info is empty, which is only known to suit CenterNet's 3 x 3 layers")
-    return {"stride": 1, "padding": 1, "dilation": 1}
-
-
-def _conv_attributes(given: Mapping[str, Any]) -> dict[str, Any]:
-    rest = {_OUR_NAMES.get(name, name): value for name, value in given.items()}
-    attributes: dict[str, Any] = {
-        "strides": _pair("stride", rest.pop("strides", None)),
-        "pads": 2 * _pair("padding", _one_pad_per_axis(rest.pop("pads", None))),
-        "dilations": _pair("dilation", rest.pop("dilations", None)),
-        "group": _whole("groups", rest.pop("group", 1)),
-        "offset_group": _whole("deform_groups", rest.pop("offset_group", 1)),
-    }
-    if "kernel_shape" in rest:
-        attributes["kernel_shape"] = _pair("kernel_shape", rest.pop("kernel_shape"))
-    _expect_no_others(rest)
-    return attributes
-
-
-def _pooling_attributes(given: Mapping[str, Any]) -> dict[str, Any]:
-    rest = dict(given)
-    attributes: dict[str, Any] = {
-        "pooled_height": _whole("pooled_height", rest.pop("pooled_height", None)),
-        "pooled_width": _whole("pooled_width", rest.pop("pooled_width", None)),
-        "sampling_ratio": _whole("sampling_ratio", rest.pop("sampling_ratio", 0)),
-        **{name: rest.pop(name) for name in ("spatial_scale", "gamma") if name in rest},
-    }
-    _expect_no_others(rest)
-    return attributes
-
-
-def _one_pad_per_axis(pads: Any) -> Any:
-    """mmdeploy writes four as [height, height, width, width], which is not ONNX's order."""
-    if isinstance(pads, list | tuple) and len(pads) == 4:
-        if pads[::2] != pads[1::2]:
-            raise ValueError(f"padding is {list(pads)}, expected [height, height, width, width]")
-        return pads[::2]
-    return pads
-
-
-def _pair(name: str, value: Any) -> list[int]:
-    values = list(value) if isinstance(value, list | tuple) else [value]
-    if len(values) not in (1, 2):
-        raise ValueError(f"{name} is {values}, expected one or two numbers")
-    return [_whole(name, values[0]), _whole(name, values[-1])]
-
-
-def _whole(name: str, value: Any) -> int:
-    if value is None:
-        raise ValueError(f"the attribute {name} is missing")
-    if not isinstance(value, int | float) or value % 1 or abs(value) >= 2**63:
-        raise ValueError(f"{name} is {value!r}, expected a whole number")
-    return int(value)
-
-
-def _expect_no_others(rest: Mapping[str, Any]) -> None:
-    if unknown := [name for name in rest if name not in _WITHOUT_EFFECT]:
-        raise ValueError(f"the meaning of its attribute {unknown[0]!r} is not known")
+    return {name.rstrip("?"): value for name, value in zip(layout, values, strict=True)}

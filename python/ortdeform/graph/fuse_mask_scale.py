@@ -3,11 +3,11 @@
 Here s is one constant, such as the 2 of a mask that is `2 * sigmoid`.
 """
 
-import numpy as np
 import onnx_ir as ir
 
 from .editing import replace_constant
 from .reading import constant_of, input_at, is_standard, only_reader
+from .scaling import scaled_weights
 
 _WEIGHTS, _MASK = 1, 4
 
@@ -23,9 +23,7 @@ def fuse_mask_scale(conv: ir.Node) -> bool:
             continue
         if (weights := constant_of(conv.inputs[_WEIGHTS])) is None:
             return False
-        with np.errstate(all="ignore"):
-            scaled = weights * scale.reshape(()).astype(weights.dtype)
-        if not np.isfinite(scaled).all():  # float16 can overflow.
+        if (scaled := scaled_weights(weights, scale.reshape(1))) is None:
             return False
         replace_constant(conv, _WEIGHTS, scaled)
         conv.replace_input_with(_MASK, unscaled)

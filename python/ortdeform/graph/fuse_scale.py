@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from .editing import absorb, replace_constant
 from .reading import constant_of, input_at, is_standard, only_reader, per_channel_constant
+from .scaling import scaled_weights
 
 _WEIGHTS, _BIAS = 1, 3
 Affine = tuple[NDArray[Any], NDArray[Any]]
@@ -36,11 +37,12 @@ def fuse_scale(conv: ir.Node) -> bool:
     scale, shift = affine
     with np.errstate(all="ignore"):
         folded = {_BIAS: (scale * bias + shift).astype(bias.dtype)}
-        if (scale != 1).any():
-            scaled = scale.astype(np.float32).reshape(-1, 1, 1, 1) * weights
-            folded[_WEIGHTS] = scaled.astype(weights.dtype, copy=False)
-    if not all(np.isfinite(array).all() for array in folded.values()):  # float16 can overflow.
+    if not np.isfinite(folded[_BIAS]).all():  # float16 can overflow.
         return False
+    if (scale != 1).any():
+        if (scaled := scaled_weights(weights, scale)) is None:
+            return False
+        folded[_WEIGHTS] = scaled
 
     absorb(conv, reader)
     for index, array in folded.items():
@@ -63,5 +65,6 @@ def _batch_normalisation(node: ir.Node, channels: int) -> Affine | None:
     if len(rows) != 4 or len(node.outputs) != 1 or node.attributes.get_int("training_mode"):
         return None
     gain, shift, mean, variance = rows
-    scale = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
-    return scale, shift - scale * mean
+    with np.errstate(all="ignore"):
+        scale = gain / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))
+        return scale, shift - scale * mean

@@ -16,13 +16,19 @@ _FUSIONS = {
     "a scale or bias": fuse_scale,
     "ReLU": fuse_relu,
 }
+_FOLDS_INTO_WEIGHTS = (fuse_mask_scale, fuse_scale)
 
 
-def fuse_neighbours(model: ir.Model, report: Report) -> None:
+def fuse_neighbours(model: ir.Model, report: Report, may_fold_weights: bool) -> None:
+    fusions = [
+        (name, fuse)
+        for name, fuse in _FUSIONS.items()
+        if may_fold_weights or fuse not in _FOLDS_INTO_WEIGHTS
+    ]
     has_fused = False
     for conv in convolutions(model.graph.all_nodes()):
         fused = []
-        while name := next((name for name, fuse in _FUSIONS.items() if fuse(conv)), None):
+        while name := next((name for name, fuse in fusions if fuse(conv)), None):
             fused.append(name)
         if fused:
             report.add("fused", conv, f"with {', '.join(dict.fromkeys(fused))}")
@@ -39,4 +45,6 @@ def _obstacle(conv: ir.Node) -> str:
         return "the convolution's result is also read elsewhere"
     if conv.attributes.get_int("relu"):
         return "it follows the convolution's ReLU"
-    return "its values or the convolution's are not constant, or would overflow"
+    return (
+        "its values or the convolution's are not constant, or would leave the range of their type"
+    )

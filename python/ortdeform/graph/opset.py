@@ -5,8 +5,7 @@ import onnx_ir as ir
 from google.protobuf.message import EncodeError
 from onnx_ir.passes.common import InlinePass, NameFixPass
 
-from ..model_files import locate_data
-from .reading import is_standard
+from .old_operators import OpsetError, keep_old_meanings, restore_old_resizing
 
 _LARGEST_SHAPE_LIKE = 64  # The converter may read a tensor of so many values, but no weights.
 _CONVERTER_ERRORS = (
@@ -18,13 +17,10 @@ _CONVERTER_ERRORS = (
 )
 
 
-class OpsetError(Exception):
-    """The model is as it was."""
-
-
 def raise_opset(model: ir.Model, opset: int) -> None:
     light = model.clone()
     InlinePass()(light)
+    keep_old_meanings(light)
     weights = _take_weights(light.graph)
     try:
         converted = onnx.version_converter.convert_version(ir.to_proto(light), opset)
@@ -39,21 +35,22 @@ def raise_opset(model: ir.Model, opset: int) -> None:
     _restore_weights(graph, weights, [value.name for value in model.graph.inputs])
     _restore_descriptions(graph, light.graph)
     if model.opset_imports[""] < 11:
-        _restore_old_resizing(graph)
+        restore_old_resizing(graph)
     model.graph = graph
     model.functions.clear()
-    locate_data(model)
     NameFixPass()(model)
 
 
 def _take_weights(graph: ir.Graph) -> dict[str | None, ir.TensorProtocol]:
-    """Turn large initializers into inputs: the converter copies all, and stops at 2 GB."""
+    """Turn large initializers into inputs: the converter copies all, and stops at 2 GB. It would
+    also infer shapes from an input's default, which a caller can replace."""
     weights: dict[str | None, ir.TensorProtocol] = {}
     for name, value in list(graph.initializers.items()):
         tensor = value.const_value
         if tensor is None:
             continue
-        if tensor.size > _LARGEST_SHAPE_LIKE or isinstance(tensor, ir.ExternalTensor):
+        is_weight = tensor.size > _LARGEST_SHAPE_LIKE or isinstance(tensor, ir.ExternalTensor)
+        if is_weight or value.is_graph_input():
             weights[name] = tensor
             del graph.initializers[name]
             if not value.is_graph_input():
@@ -84,11 +81,3 @@ def _restore_descriptions(graph: ir.Graph, original: ir.Graph) -> None:
     notes = {node.name: node.metadata_props for node in original.all_nodes() if node.name}
     for node in graph.all_nodes():
         node.metadata_props.update(notes.get(node.name or "", {}))
-
-
-def _restore_old_resizing(graph: ir.Graph) -> None:
-    """Opset 11 changed where Resize samples by default, and the converter overlooks that."""
-    for node in graph.all_nodes():
-        if is_standard(node, "Resize"):
-            node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
-            node.attributes.add(ir.AttrString("nearest_mode", "floor"))

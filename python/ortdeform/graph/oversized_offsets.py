@@ -7,7 +7,7 @@ they never check. DyHead and DBNet were trained with larger ones than the output
 import onnx_ir as ir
 
 from .editing import Inserter
-from .reading import constant_of, input_at, ints_of, is_standard, window_of
+from .reading import constant_of, fixed_plane, input_at, ints_of, is_standard, window_of
 from .report import Report
 
 _OFFSET, _MASK = 2, 4
@@ -53,7 +53,7 @@ def _fits(value: ir.Value | None, conv: ir.Node, depth: int = 8) -> bool:
     if value is None:
         return False
     window, x = window_of(conv), conv.inputs[0]
-    if window and x and (plane := _fixed_plane(x)) and _fixed_plane(value) == window.over(plane):
+    if window and (plane := fixed_plane(x)) and fixed_plane(value) == window.over(plane):
         return True
     node = value.producer()
     if node is None or depth == 0:
@@ -73,8 +73,3 @@ def _keeps_plane(node: ir.Node) -> bool:
         factor = constant_of(input_at(node, 1))
         return factor is not None and factor.size == 1
     return is_standard(node, *_ELEMENTWISE)
-
-
-def _fixed_plane(value: ir.Value) -> list[int] | None:
-    sizes = [size for size in (value.shape or ())[2:] if isinstance(size, int)]
-    return sizes if len(sizes) == 2 else None

@@ -1,12 +1,13 @@
 """What the rewrites ask of a graph: our nodes, constants, and the windows of convolutions."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from ..external_data import is_readable
 from .domain import DOMAIN
 
 # What exporters leave between a constant or a shape, and its use.
@@ -73,11 +74,35 @@ def filters_of(value: ir.Value | None) -> ir.TensorProtocol | None:
     return tensor if tensor is not None and len(tensor.shape) == 4 else None
 
 
+def kernel_of(weights: ir.Value | None) -> list[int] | None:
+    """The height and width of a convolution's weights, whether they are stored or computed."""
+    filters = filters_of(weights)
+    kernel = fixed_plane(weights) if filters is None else list(filters.shape.numpy()[2:])
+    return kernel if kernel and min(kernel) > 0 else None
+
+
+def fixed_plane(value: ir.Value | None) -> list[int] | None:
+    sizes = list(value.shape or ())[2:] if value else []
+    fixed = [size for size in sizes if isinstance(size, int)]
+    return fixed if len(fixed) == len(sizes) == 2 else None
+
+
 class Window(NamedTuple):
     """Along each axis, a convolution turns n pixels into (n + margin) // stride + 1."""
 
     margins: tuple[int, ...]
     strides: tuple[int, ...]
+
+    @classmethod
+    def of(
+        cls,
+        kernel: Sequence[int],
+        pads: Sequence[int],
+        strides: Sequence[int],
+        dilations: Sequence[int],
+    ) -> "Window":
+        margins = (pads[i] + pads[i + 2] - dilations[i] * (kernel[i] - 1) - 1 for i in range(2))
+        return cls(tuple(margins), tuple(strides))
 
     def over(self, plane: list[int]) -> list[int]:
         return [(n + m) // stride + 1 for n, m, stride in zip(plane, *self, strict=True)]
@@ -91,8 +116,7 @@ def window_of(conv: ir.Node) -> Window | None:
     if weights is None or not is_explicit or (len(pads), len(strides), len(dilations)) != (4, 2, 2):
         return None
     kernel = weights.shape.numpy()[2:]
-    margins = tuple(pads[i] + pads[i + 2] - dilations[i] * (kernel[i] - 1) - 1 for i in range(2))
-    return Window(margins, tuple(strides)) if min(strides) > 0 else None
+    return Window.of(kernel, pads, strides, dilations) if min(strides) > 0 else None
 
 
 def ints_of(node: ir.Node, index: int, attribute: str, default: list[int]) -> list[int]:
@@ -108,8 +132,7 @@ def constant_of(value: ir.Value | None, depth: int = 6) -> NDArray[Any] | None:
     if value is None or value.is_graph_input():  # Even with an initializer, a caller can set it.
         return None
     if (tensor := ir.convenience.get_const_tensor(value)) is not None:
-        is_out_of_reach = isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir
-        return None if is_out_of_reach else tensor.numpy()
+        return tensor.numpy() if is_readable(tensor) else None
     node = value.producer()
     if node is None or depth == 0 or not is_standard(node, "Gather", "Div", *_ARITHMETIC):
         return None

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 import onnx_ir as ir
 
 Action = Literal["converted", "fused", "added", "left"]
+STILL_UNROLLED = "it looks like an unrolled DeformConv, but"
 _WHOLE_MODEL = "the model"
 
 
@@ -31,9 +32,14 @@ class Report(list[Note]):
             (n.detail for n in self if (n.action, n.subject) == ("left", _WHOLE_MODEL)), None
         )
 
-    def warn_if_plugin_is_needed(self) -> None:
+    def warn(self) -> None:
+        """Log what a caller who gets no report must not miss."""
+        logger = logging.getLogger("ortdeform")
         if problem := self.why_plugin_is_needed:
-            logging.getLogger("ortdeform").warning("The model %s", problem)
+            logger.warning("The model %s", problem)
+        if slow := [note for note in self if note.detail.startswith(STILL_UNROLLED)]:
+            more = f", and {len(slow) - 1} more like it" if len(slow) > 1 else ""
+            logger.warning("Left %s%s: %s", slow[0].subject, more, slow[0].detail)
 
 
 def describe(node: ir.Node) -> str:

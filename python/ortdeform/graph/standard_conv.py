@@ -4,33 +4,53 @@ The two nodes have the same inputs, attributes and arithmetic, so only the domai
 holds for two spatial axes in float32 and float16, which is what the plugin has kernels for.
 """
 
+import math
+
 import onnx_ir as ir
-from onnx_ir.passes.common import ShapeInferencePass
 
 from .domain import DOMAIN, DOMAIN_VERSION, KERNEL_TYPES
 from .editing import inline_functions_holding
-from .reading import convolutions, is_convolution
+from .reading import channel_count, convolutions, input_at, is_convolution, kernel_of
 from .report import Report
+from .shapes import infer_shapes
 
+_OFFSET, _MASK = 2, 4
 _STANDARD_DOMAIN = ""
 _VALUES_PER_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "pads": 2}
 
 
 def use_plugin_nodes(model: ir.Model, report: Report) -> None:
     inline_functions_holding(model, lambda node: is_convolution(node, _STANDARD_DOMAIN))
-    nodes = convolutions(model.graph.all_nodes(), _STANDARD_DOMAIN)
-    if not nodes:
-        return
-    # This finds each node's type and rank. It also leaves in the file the shapes that ONNX Runtime
-    # cannot infer through a custom node.
-    ShapeInferencePass(check_type=False, strict_mode=False)(model)
-    for node in nodes:
+    complete_standard_nodes(model, report)
+    for node in convolutions(model.graph.all_nodes(), _STANDARD_DOMAIN):
         if obstacle := _obstacle(node):
             report.add("left", node, obstacle)
         else:
             report.add("converted", node, f"to {DOMAIN}::DeformConv")
             node.domain = DOMAIN
             model.opset_imports[DOMAIN] = DOMAIN_VERSION
+
+
+def complete_standard_nodes(model: ir.Model, report: Report) -> None:
+    nodes = convolutions(model.graph.all_nodes(), _STANDARD_DOMAIN)
+    if not nodes:
+        return
+    # This finds each node's type and rank. It also leaves in the file the shapes that ONNX Runtime
+    # cannot infer through a custom node.
+    infer_shapes(model)
+    for node in nodes:  # Paddle2ONNX leaves this attribute out, whatever its value.
+        if "offset_group" not in node.attributes and (groups := _offset_groups(node)) > 1:
+            node.attributes.add(ir.AttrInt64("offset_group", groups))
+            report.add("added", node, f"an offset_group of {groups}, as its shapes have it")
+
+
+def _offset_groups(node: ir.Node) -> int:
+    kernel = kernel_of(node.inputs[1])
+    for slot, per_tap in ((_OFFSET, 2), (_MASK, 1)):
+        channels = channel_count(input_at(node, slot))
+        if kernel and channels and channels % (per_group := per_tap * math.prod(kernel)) == 0:
+            return channels // per_group
+    return 1
 
 
 def _obstacle(node: ir.Node) -> str | None:

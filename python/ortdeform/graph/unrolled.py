@@ -1,24 +1,29 @@
 """Conv(the sum of four weighted gathers of Pad(X) at floor(grid + offset), W) = DeformConv(...)
 
 That is what deform-conv2d-onnx-exporter writes. Simplifiers fold its constants and merge its
-Reshapes, so only the landmarks are matched here, and running both forms decides.
+Reshapes, so only the landmarks are matched here, and comparing both forms decides.
 """
 
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
-from onnx_ir.passes.common import RemoveUnusedNodesPass, ShapeInferencePass
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from .domain import DOMAIN, DOMAIN_VERSION, KERNEL_TYPES
 from .editing import Inserter, make_ours
 from .reading import constant_of, input_at, ints_of, is_standard
-from .report import Report
+from .report import STILL_UNROLLED, Report
+from .shapes import infer_shapes
 from .unrolled_check import Doubt, Match, Operand, expect_same_results
 
 _LAYOUT = ("Identity", "Reshape", "Transpose")
+_CONVERSIONS = ("Cast", "DequantizeLinear", "QuantizeLinear")
+_GATHERS = ("GatherElements", "GatherND")
+_MOST_NODES_IN_AN_INDEX = 24
 
 
 def recover_unrolled(model: ir.Model, report: Report) -> None:
@@ -27,16 +32,20 @@ def recover_unrolled(model: ir.Model, report: Report) -> None:
         for node in model.graph.all_nodes()
         if is_standard(node, "Conv") and (landmarks := _landmarks(node))
     ]
+    seen = {_source(gather.inputs[0], "Pad") for _, (gather, _) in candidates}
+    for pad in _sampled_pads(model.graph):
+        if pad not in seen:
+            report.add("left", pad, f"{STILL_UNROLLED} its nodes were changed, as by quantisation")
     if not candidates:
         return
-    ShapeInferencePass(check_type=False, strict_mode=False)(model)
+    infer_shapes(model)
     replaced = False
     for conv, landmarks in candidates:
         try:
             match = _match(conv, *landmarks)
-            expect_same_results(conv, match, model.opset_imports[""])
+            expect_same_results(conv, match)
         except Doubt as doubt:
-            report.add("left", conv, f"it looks like an unrolled DeformConv, but {doubt}")
+            report.add("left", conv, f"{STILL_UNROLLED} {doubt}")
             continue
         report.add("converted", conv, f"with its gathers, to {DOMAIN}::DeformConv")
         _replace(conv, match)
@@ -45,10 +54,23 @@ def recover_unrolled(model: ir.Model, report: Report) -> None:
         RemoveUnusedNodesPass()(model)
 
 
-def _source(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+def _sampled_pads(graph: ir.Graph) -> list[ir.Node]:
+    """The padded maps from which four gathers read at rounded positions, whatever lies between."""
+    gathers = [node for node in graph.all_nodes() if is_standard(node, *_GATHERS)]
+    pads = Counter(
+        _source(gather.inputs[0], "Pad", through=(*_LAYOUT, *_CONVERSIONS))
+        for gather in gathers
+        if _floor_behind(gather)
+    )
+    return [pad for pad, count in pads.items() if pad and count >= 4]
+
+
+def _source(
+    value: ir.Value | None, *op_types: str, through: tuple[str, ...] = _LAYOUT
+) -> ir.Node | None:
     """The node of one of these types that made the value's contents."""
     node = value.producer() if value else None
-    while node is not None and is_standard(node, *_LAYOUT):
+    while node is not None and node.op_type in through:
         node = node.inputs[0].producer() if node.inputs[0] else None
     return node if node is not None and is_standard(node, *op_types) else None
 
@@ -68,7 +90,7 @@ def _landmarks(conv: ir.Node) -> tuple[ir.Node, ir.Value | None] | None:
     blend, mask = _split_operands(_source(columns, "Mul"), "Sum") or (_source(columns, "Sum"), None)
     if blend is None or len(blend.inputs) != 4:
         return None
-    corner = _split_operands(_source(blend.inputs[0], "Mul"), "GatherND", "GatherElements")
+    corner = _split_operands(_source(blend.inputs[0], "Mul"), *_GATHERS)
     return (corner[0], mask) if corner else None
 
 
@@ -77,7 +99,7 @@ def _match(conv: ir.Node, gather: ir.Node, mask: ir.Value | None) -> Match:
     pads = ints_of(pad, 1, "pads", []) if pad else []
     if pad is None or len(pads) != 8:
         raise Doubt("it does not gather from a padded map")
-    grid, offset = _grid_and_offset(gather)
+    grid_value, grid, offset = _grid_and_offset(gather)
     x, weights = pad.inputs[0], input_at(conv, 1)
     if x is None or weights is None:
         raise Doubt("it lacks an input")
@@ -107,19 +129,26 @@ def _match(conv: ir.Node, gather: ir.Node, mask: ir.Value | None) -> Match:
         "B": Operand(bias, filters[:1]) if bias else None,
         "mask": _before_reshape(mask, [batch, offset_groups * taps, *plane]) if mask else None,
     }
-    return Match(operands, attributes, dtype)
+    return Match(operands, attributes, dtype, {grid_value: grid})
 
 
-def _grid_and_offset(gather: ir.Node) -> tuple[NDArray[Any], ir.Value]:
-    node = gather.inputs[1].producer() if gather.inputs[1] else None
-    while node is not None and not is_standard(node, "Floor"):
-        computed = [value for value in node.inputs if value and constant_of(value) is None]
-        node = computed[0].producer() if computed else None
-    moved = _source(node.inputs[0], "Add") if node else None
+def _floor_behind(gather: ir.Node) -> ir.Node | None:
+    value = input_at(gather, 1)
+    for _ in range(_MOST_NODES_IN_AN_INDEX):
+        node = value.producer() if value else None
+        if node is None or is_standard(node, "Floor"):
+            return node
+        value = next((x for x in node.inputs if x and constant_of(x) is None), None)
+    return None
+
+
+def _grid_and_offset(gather: ir.Node) -> tuple[ir.Value, NDArray[Any], ir.Value]:
+    floor = _floor_behind(gather)
+    moved = _source(floor.inputs[0], "Add") if floor else None
     operands = moved.inputs if moved else ()
-    for grid, offset in zip(map(constant_of, operands), reversed(operands), strict=True):
-        if grid is not None and offset is not None:
-            return grid, offset
+    for origin, offset in zip(operands, reversed(operands), strict=True):
+        if origin and offset and (grid := constant_of(origin)) is not None:
+            return origin, grid, offset
     raise Doubt("it does not sample at a fixed grid plus offsets")
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..detection.depth import expect_bit_depth
 from ..detection.detector import DEFAULT_THRESHOLD, ranked_detections
 from ..detection.images import ImageSource, read_image
 from ..detection.outputs import Decoder
@@ -35,6 +36,7 @@ def plot(
     depth: int = _MAX_DEPTH,
     offset_group: int = 0,
     preprocessing: Preprocessing | None = None,
+    bit_depth: int | None = None,
 ) -> Figure:
     """Draw where the deformable layers sample `image`, beside where plain ones would.
 
@@ -45,13 +47,15 @@ def plot(
             the first point is drawn.
         layer: The deformable convolution to start from, by its index among them.
         depth: The most layers to trace back through.
+        preprocessing, bit_depth: As for `Detector`.
     """
     with needs_extra("plot"):
         from .figure import draw
 
     if not 1 <= depth <= _MAX_DEPTH:
         raise ValueError(f"depth is {depth}, expected 1 to {_MAX_DEPTH}")
-    picture = read_image(image)
+    expect_bit_depth(bit_depth)
+    picture = read_image(image, bit_depth=bit_depth)
     probe = Probe(model, picture, preprocessing)
     decode: Decoder = probe.decode or (lambda *_: ([], [], []))
     boxes, scores, labels = ranked_detections(decode, probe.outputs, probe.input)

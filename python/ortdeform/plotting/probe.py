@@ -38,9 +38,9 @@ class Probe:
         opened = open_rewritten(model, self._instrument, options)
 
         self.decode = find_decoder(opened.get_outputs()[: -len(self._names)])
-        self.input = image_input(model, opened, preprocessing, MAX_PIXELS, self.decode).prepare(
-            picture
-        )
+        entry = image_input(model, opened, preprocessing, MAX_PIXELS, self.decode)
+        entry.heed_own_resizing(model)
+        self.input = entry.prepare(picture)
         names = [entry.name for entry in opened.get_outputs()]
         self.outputs: Mapping[str, NDArray[Any]] = dict(
             zip(names, opened.run(None, self.input.feed), strict=True)

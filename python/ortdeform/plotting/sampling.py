@@ -142,7 +142,8 @@ def _bins_of(node: ir.Node, roi: Points, offset: NDArray[Any], label: int) -> Bi
         roi = np.trunc(roi + np.copysign(0.5, roi)) + np.array([0, 0, 1, 1])
         classes, side = len(offset) // 2, setting("pooled_size")
         chosen = min(label * classes // setting("output_dim"), classes - 1)
-        cells = np.arange(side) * offset.shape[-1] // side
+        # In float32, as in the kernel: from 22 bins on, that is not always the exact quotient.
+        cells = (np.arange(side, dtype=np.float32) / side * offset.shape[-1]).astype(int)
         offset = offset[2 * chosen : 2 * chosen + 2, cells[:, None], cells]
     size, counts = roi[2:] - roi[:2], plane(np.array(offset.shape))
     grid = np.stack(np.meshgrid(*map(np.arange, counts)), axis=-1).reshape(-1, 2)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from ..detection.images import MAX_PIXELS
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -12,6 +14,8 @@ class Limits:
     max_bytes: int = 64_000_000
     upload_seconds: float = 60
     """A stalled upload may not keep its place in the queue for ever."""
+    pixels: int = MAX_PIXELS
+    """Of all the images that are being worked on. A larger one runs alone."""
 
     @property
     def capacity(self) -> int:

@@ -33,10 +33,21 @@ async def read_upload(request: Request, limits: Limits) -> bytes:
             408, f"The upload took over {limits.upload_seconds:g} seconds"
         ) from None
     except ClientDisconnect:
-        raise HTTPException(400, "The upload was broken off") from None
+        raise client_has_gone() from None
     if not image:
         raise HTTPException(400, "The upload is empty, expected an image")
     return image
+
+
+async def until_disconnected(request: Request) -> None:
+    """For a request whose body has been read."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+
+
+def client_has_gone() -> HTTPException:
+    """Only the metrics see this status, which is nginx's."""
+    return HTTPException(499, "The client has gone")
 
 
 async def _chunks(request: Request, max_bytes: int) -> AsyncGenerator[bytes, None]:
