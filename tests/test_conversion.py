@@ -21,6 +21,7 @@ from ortdeform_torch import (
     export,
     offset_parameters,
     parameter_groups,
+    with_mask_scale,
 )
 
 
@@ -85,10 +86,28 @@ def test_checkpoints_load_with_their_mask_scale():
     model.load_state_dict(plain.state_dict())
     assert_close(model(x), plain(x))
 
-    model.load_state_dict({k: v for k, v in model.state_dict().items() if "mask_scale" not in k})
+    model.load_state_dict(with_mask_scale(dict(model.named_parameters()), model, 1))
     reloaded = fresh()
-    reloaded.load_state_dict(model.state_dict())
+    reloaded.load_state_dict(with_mask_scale(model.state_dict(), reloaded, 2))
     assert (fresh()[0].mask_scale, reloaded[0].mask_scale) == (2, 1)
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_masks_scale_is_never_guessed(strict):
+    trained, model = (
+        with_random_offsets(deformify(nn.Sequential(nn.Conv2d(4, 4, 3)), "0", modulated=True))
+        for _ in range(2)
+    )
+    without_buffer, x = trained.state_dict(), torch.randn(1, 4, 6, 6)
+    del without_buffer["0.mask_scale"]
+    for checkpoint in (dict(trained.named_parameters()), without_buffer):
+        before = model(x)
+        with pytest.raises(RuntimeError, match=r"no '0\.mask_scale'.*with_mask_scale"):
+            model.load_state_dict(checkpoint, strict)
+        assert_close(model(x), before)
+        model.load_state_dict(with_mask_scale(checkpoint, model, 2), strict)
+        assert_close(model(x), trained(x))
+        assert "0.mask_scale" not in checkpoint
 
 
 @pytest.mark.parametrize("dynamo", [True, False])

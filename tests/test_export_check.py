@@ -11,7 +11,9 @@ from torch.export import Dim
 
 from networks import AllOperators, Function, TorchvisionConv
 from ortdeform_torch import ExportError, ParityError, deform_roi_pool, export
-from ortdeform_torch.exporting.compare import Tolerance, compare_detections, compare_tensors
+from ortdeform_torch.exporting.compare import compare_tensors
+from ortdeform_torch.exporting.compare_detections import compare_detections
+from ortdeform_torch.exporting.tolerance import Tolerance
 
 FUSE_SCALE = importlib.import_module("ortdeform.graph.fuse_scale")
 TOLERANCE = Tolerance(rtol=1e-4, atol=1e-5)
@@ -91,7 +93,7 @@ def test_second_sizes_respect_bounds_and_multiples(path):
 
     shapes = (({0: 8 * Dim("rows", max=5)},),)
     export(Function(fold), torch.randn(32), path, dynamic_shapes=shapes)
-    assert widths == {32, 40}
+    assert widths == {24, 32, 40}
 
 
 def test_check_args_serve_where_no_size_can_be_guessed(path, refused):

@@ -61,7 +61,8 @@ def test_mmcv_convolutions(run, mmcv, name):
 
     modulated = "mask" in derived
     layer = ortdeform_torch.DeformConv2d(1, 1, 2, padding=padding, bias=False, modulated=modulated)
-    layer.load_state_dict({k: torch.tensor(v) for k, v in vectors["state_dict"].items()})
+    checkpoint = {key: torch.tensor(values) for key, values in vectors["state_dict"].items()}
+    layer.load_state_dict(ortdeform_torch.with_mask_scale(checkpoint, layer, 1))
     assert_close(layer(torch.from_numpy(x)).detach().numpy(), expected, 1e-5)
 
 

@@ -17,6 +17,7 @@ from ortdeform_torch import (
     DeformRoIPool,
     export,
     offset_parameters,
+    with_mask_scale,
 )
 from ortdeform_torch.demo.ablation import DESIGNS
 from ortdeform_torch.demo.detector import Design
@@ -67,7 +68,8 @@ def test_mmcvs_gradients(test_data, name):
     vectors = json.loads((test_data / "mmcv_vectors.json").read_text())[name]
     padding, modulated = vectors["attributes"]["padding"], "mask" in vectors["derived"]
     layer = DeformConv2d(1, 1, 2, padding=padding, bias=False, modulated=modulated)
-    layer.load_state_dict({key: torch.tensor(v) for key, v in vectors["state_dict"].items()})
+    checkpoint = {key: torch.tensor(values) for key, values in vectors["state_dict"].items()}
+    layer.load_state_dict(with_mask_scale(checkpoint, layer, 1))
 
     def drop_taps_at_minus_one(module, args, branch):
         """There mmcv's offset gradient is 0, and torchvision's is one-sided."""

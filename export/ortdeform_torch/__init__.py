@@ -8,7 +8,13 @@ if not (find_spec("torch") and find_spec("torchvision")):
         "(ortdeform[torch])."
     )
 
-from .conversion import deformify, deformify_pooling, offset_parameters, parameter_groups
+from .conversion import (
+    deformify,
+    deformify_pooling,
+    offset_parameters,
+    parameter_groups,
+    with_mask_scale,
+)
 from .exporting import ExportError, ExportReport, ParityError, export
 from .layers import DeformConv2d, DeformPSRoIPool, DeformRoIPool
 from .multi_scale import MultiScaleDeformRoIPool
@@ -32,4 +38,5 @@ __all__ = [
     "export",
     "offset_parameters",
     "parameter_groups",
+    "with_mask_scale",
 ]

@@ -6,12 +6,14 @@ common, so a function is known by its class's name and by its parameters' names.
 """
 
 import contextlib
+import functools
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
+import torch
 from torch import Tensor
 from torch.autograd import Function
 
@@ -21,15 +23,16 @@ from .operators.deform_roi_pool import deform_roi_pool
 from .operators.node import pair
 
 Sizes = int | Sequence[int]
-Chooser = Callable[[str, Tensor, Callable[[], Tensor]], Tensor]
+Chooser = Callable[[str, Tensor, functools.partial[Tensor]], Tensor]
 """Takes a function's name, our result and a call of its own code, and returns the result to use."""
 
 
 def _convolution(
     input: Tensor,
-    offset: Tensor,
     weight: Tensor,
+    offset: Tensor | None = None,
     mask: Tensor | None = None,
+    offset_mask: Tensor | None = None,
     bias: Tensor | bool | None = None,
     stride: Sizes = 1,
     padding: Sizes = 0,
@@ -38,6 +41,11 @@ def _convolution(
     deformable_groups: int = 1,
     im2col_step: int = 0,
 ) -> Tensor:
+    if offset_mask is not None:  # One copy of DCNv2 takes the offsets and the logits as one.
+        *halves, logits = offset_mask.chunk(3, dim=1)
+        offset, mask = torch.cat(halves, dim=1), logits.sigmoid()
+    if offset is None or input.dim() != 4:
+        raise ValueError(f"DeformConv: input has {input.dim()} axes, expected 4, and offsets")
     kernel = [int(size) for size in weight.shape[2:]]
     channels = [groups * int(weight.shape[1]), 2 * deformable_groups * kernel[0] * kernel[1]]
     if (found := [int(input.shape[1]), int(offset.shape[1])]) != channels:
@@ -83,7 +91,7 @@ def _psroi_pool(
     rois: Tensor,
     offset: Tensor,
     spatial_scale: float,
-    pooled_size: int,
+    pooled_size: Sizes,
     output_dim: int,
     no_trans: bool,
     group_size: int = 1,
@@ -91,7 +99,10 @@ def _psroi_pool(
     sample_per_part: int = 4,
     trans_std: float = 0.0,
 ) -> Tensor:
-    layout = output_dim, group_size, pooled_size, part_size or 0, sample_per_part
+    side, other_side = pair(pooled_size)
+    if side != other_side:
+        raise ValueError(f"DeformPSRoIPool: pooled_size is {pooled_size}, expected a square")
+    layout = output_dim, group_size, side, part_size or 0, sample_per_part
     shifts = None if no_trans else offset
     return deform_psroi_pool(input, rois, shifts, *layout, spatial_scale, trans_std)
 
@@ -104,6 +115,7 @@ _ADAPTERS: dict[str, Callable[..., Tensor]] = {
     # Copies of mmcv's code from before it left mmdetection, as in BasicSR and DBNet
     "DeformConvFunction": _convolution,
     "ModulatedDeformConvFunction": _convolution,
+    "DeformRoIPoolingFunction": _psroi_pool,
     # detectron2
     "_DeformConv": _convolution,
     "_ModulatedDeformConv": _convolution,
@@ -113,7 +125,14 @@ _ADAPTERS: dict[str, Callable[..., Tensor]] = {
     "DCNv2Function": _convolution,
     "DCNv2PoolingFunction": _psroi_pool,
 }
-_SYNONYMS = {"data": "input", "deform_groups": "deformable_groups"}
+_SYNONYMS = {
+    "data": "input",
+    "deform_groups": "deformable_groups",
+    "deformable_group": "deformable_groups",
+    "group": "groups",
+    "out_channels": "output_dim",
+    "out_size": "pooled_size",
+}
 
 
 @contextlib.contextmanager
@@ -156,9 +175,9 @@ def _adapt(
         bound = inspect.signature(own).bind(context, *args, **kwargs)
         bound.apply_defaults()
         _context, *arguments = bound.arguments.items()
-        settings = {key: value for key, value in vars(context).items() if key in parameters}
-        ours = adapter(**settings | {_SYNONYMS.get(key, key): value for key, value in arguments})
-        return choose(name, ours, lambda: own(context, *args, **kwargs))
+        given = {_SYNONYMS.get(key, key): x for key, x in [*vars(context).items(), *arguments]}
+        ours = adapter(**{key: value for key, value in given.items() if key in parameters})
+        return choose(name, ours, functools.partial(own, context, *args, **kwargs))
 
     # Programs keep `function.apply` under names of their own, but it looks `forward` up each time.
     if is_object:

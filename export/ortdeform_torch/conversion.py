@@ -1,7 +1,9 @@
 """Making a plain model deformable, with its output unchanged until training moves the offsets."""
 
+import copy
 import functools
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -93,6 +95,22 @@ def _load_plain_heads(
     """A plain pooling has no weights, so only its neighbours' show that a checkpoint covers it."""
     if any(key.startswith(prefix) for key in state_dict):
         load_as_zero_if_absent(heads.get_submodule(pool), state_dict, f"{prefix}{pool}.")
+
+
+def with_mask_scale(
+    checkpoint: Mapping[str, Any], model: nn.Module, scale: float
+) -> dict[str, Any]:
+    """A copy of `checkpoint` that states `scale` for each modulated layer of `model` that has
+    offsets in it but no scale, as in an average of parameters."""
+    if not 0 < scale < math.inf:
+        raise ValueError(f"scale is {scale}, expected a positive number, usually 1 or 2")
+    stated = copy.copy(checkpoint) if isinstance(checkpoint, dict) else dict(checkpoint)
+    for name, layer in model.named_modules(remove_duplicate=False):
+        prefix = f"{name}." if name else ""
+        is_modulated = isinstance(layer, DeformConv2d) and layer.modulated
+        if is_modulated and f"{prefix}conv_offset.weight" in stated:
+            stated.setdefault(f"{prefix}mask_scale", torch.tensor(float(scale)))
+    return stated
 
 
 def offset_parameters(model: nn.Module) -> list[nn.Parameter]:

@@ -15,6 +15,7 @@ from .operators.deform_roi_pool import deform_roi_pool
 from .operators.node import pair
 
 _NEUTRAL_MASK_SCALE = 2.0
+_MMCV_VERSION = 2  # A state dict notes each module's version, and ours has PyTorch's default, 1.
 
 
 class DeformConv2d(torchvision.ops.DeformConv2d):
@@ -22,7 +23,8 @@ class DeformConv2d(torchvision.ops.DeformConv2d):
 
     `modulated` adds DCNv2's mask, `mask_scale * sigmoid`. The scale is 2, so that the mask starts
     at 1. The layer also loads the checkpoint of a plain `Conv2d`, and those of mmcv's
-    `DeformConv2dPack` and `ModulatedDeformConv2dPack`, whose scale is 1.
+    `DeformConv2dPack` and `ModulatedDeformConv2dPack`, whose scale is 1. A checkpoint that does
+    not show its scale needs `with_mask_scale`.
     """
 
     mask_scale: Tensor
@@ -70,15 +72,28 @@ class DeformConv2d(torchvision.ops.DeformConv2d):
             input, offset, self.weight, self.bias, self.stride, self._pads, self.dilation, mask
         )
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: Any
+    ) -> None:
         if f"{prefix}weight" in state_dict:
             was_plain = load_as_zero_if_absent(
                 self.conv_offset, state_dict, f"{prefix}conv_offset."
             )
-            if self.modulated:
-                scale = _NEUTRAL_MASK_SCALE if was_plain else 1.0
-                state_dict.setdefault(f"{prefix}mask_scale", self.mask_scale.new_tensor(scale))
-        super()._load_from_state_dict(state_dict, prefix, *rest)
+            if self.modulated and f"{prefix}mask_scale" not in state_dict:
+                scale = _NEUTRAL_MASK_SCALE if was_plain else self._shown_scale(prefix, metadata)
+                state_dict[f"{prefix}mask_scale"] = self.mask_scale.new_tensor(scale)
+        super()._load_from_state_dict(state_dict, prefix, metadata, *rest)
+
+    def _shown_scale(self, prefix: str, metadata: dict[str, Any]) -> float:
+        """Our parameters alone have the keys of mmcv's checkpoints, but not its version."""
+        if metadata.get("version") == _MMCV_VERSION != self._version:
+            return 1.0
+        raise RuntimeError(
+            f"The checkpoint has offsets but no {f'{prefix}mask_scale'!r}, so it does not show "
+            "what the mask's sigmoid is multiplied by. State that, by loading "
+            "ortdeform_torch.with_mask_scale(checkpoint, model, scale). The scale is 1 for weights "
+            "that were first trained with mmcv or DCNv2, and 2 for those begun with this layer"
+        )
 
     __repr__ = nn.Module.__repr__  # torchvision's would hide the offset branch.
 

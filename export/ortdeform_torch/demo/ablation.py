@@ -13,6 +13,7 @@ from torch import Tensor
 import ortdeform
 from ortdeform.bench.report import milliseconds, print_markdown
 from ortdeform.bench.timing import best_times, describe_machine, timing_options
+from ortdeform.files import draft_of
 
 from ..exporting import export
 from .detector import Design, trained_detector
@@ -71,9 +72,8 @@ def _trained(out: Path, design: Design, steps: int, seed: int) -> Path:
     weights = out / f"{design.head}{parts}-{steps}-steps-seed-{seed}.pt"
     if not weights.exists():
         typer.echo(weights.stem, err=True)
-        draft = weights.with_suffix(".partial")
-        torch.save(train(design, steps, seed).state_dict(), draft)
-        draft.replace(weights)
+        with draft_of(weights) as draft:
+            torch.save(train(design, steps, seed).state_dict(), draft)
     return weights
 
 

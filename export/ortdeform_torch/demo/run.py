@@ -9,6 +9,7 @@ from torchvision.transforms.functional import to_tensor
 import ortdeform
 from ortdeform.bench.timing import best_times, timing_options
 from ortdeform.drawing import draw_boxes
+from ortdeform.files import draft_of
 
 from ..exporting import export
 from .detector import ASSETS, CLASS_NAMES, trained_detector
@@ -46,7 +47,8 @@ def run_demo(out: Path) -> None:
         enlarged = scene.resize((_ZOOM * scene.width, _ZOOM * scene.height))
         pictures.append(draw_boxes(enlarged, _ZOOM * boxes[sure], captions))
         print(f"Scene {number}: found the digits {' '.join(names)}")
-    _side_by_side(pictures).save(picture_path)
+    with draft_of(picture_path) as draft:
+        _side_by_side(pictures).save(draft, "PNG")
     print(f"Saved {picture_path}")
 
     feed = {"image": images[0].numpy()}

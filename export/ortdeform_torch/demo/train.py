@@ -9,6 +9,8 @@ from rich.progress import Progress
 from torchvision.models.detection import FasterRCNN
 from torchvision.transforms.functional import to_pil_image
 
+from ortdeform.files import draft_of
+
 from .detector import WEIGHTS, Design, build_detector, trained_detector
 from .evaluate import average_precision, unseen_scenes
 from .scenes import SceneMaker
@@ -52,11 +54,13 @@ def main(
     """Train on generated scenes, save the weights, and score them on unseen scenes."""
     out.mkdir(parents=True, exist_ok=True)
     weights = out / WEIGHTS.name
-    torch.save(train(Design(), steps, seed).half().state_dict(), weights)  # Half the size.
+    with draft_of(weights) as draft:
+        torch.save(train(Design(), steps, seed).half().state_dict(), draft)  # Half the size.
 
     scenes = unseen_scenes(test_scenes)
     for number, scene in enumerate(scenes[:_SAMPLE_SCENES], start=1):
-        to_pil_image(scene.image).save(out / f"scene-{number}.jpg", quality=92)
+        with draft_of(out / f"scene-{number}.jpg") as draft:
+            to_pil_image(scene.image).save(draft, "JPEG", quality=92)
     detector = trained_detector(weights)
     for name, value in average_precision(lambda image: detector([image])[0], scenes).items():
         print(f"{name}: {value:.3f}")

@@ -12,20 +12,24 @@ from torch import Tensor, nn
 
 from ortdeform import Preprocessing
 from ortdeform.detection.metadata import ClassNames, Metadata, read_class_names
-from ortdeform.files import file_to_write
+from ortdeform.files import draft_of, expect_writable, unused_data_name
 from ortdeform.graph import Precision, expect_precision
 from ortdeform.library import import_onnxruntime
 
-from .check import check_file, relative_errors
-from .compare import Tolerance
-from .dimensions import examples_to_check, free_axes
+from .check import FileCheck, relative_errors
+from .containment import one_at_a_time
+from .dimensions import free_axes
 from .errors import ExportError, ParityError
 from .example import OWN_KERNEL, Example
 from .signature import Signature
+from .tolerance import Tolerance
 from .tracers import TraceRequest, trace_with_dynamo, trace_with_torchscript
+from .trials import given_examples, run_trials
 from .writing import FileFormat
 
 __all__ = ["ExportError", "ExportReport", "ParityError", "export"]
+
+logger = logging.getLogger("ortdeform")
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,11 @@ class ExportReport:
     """For each function of another library that the model calls, what stood for it in eager."""
     int8_errors: Mapping[str, float]
     """With int8, the relative L2 error that has built up by each convolution, on the example."""
+    data_path: Path | None = None
+    """The file beside `path` that holds the weights, if there is one."""
 
 
+@one_at_a_time
 def export(
     model: nn.Module,
     args: tuple[Any, ...] | Tensor,
@@ -74,22 +81,26 @@ def export(
         output_names: By default, the keys of the dictionaries that the model returns.
         ir_version: By default 9, or the lowest that `opset_version` allows.
         dynamo: True or False forces an exporter. By default, the first whose file passes is used.
-        external_data: Put the weights in `<path>.data`. A model over 2 GB always gets that.
+        external_data: Put the weights in `<path>.data`, or in `<path>.1.data` if that exists. A
+            model over 2 GB always gets that.
         precision: `int8` is as for `ortdeform.optimize`. The check is made before that step.
         preprocessing: What `ortdeform.Detector` must do to a picture before the model gets it.
         class_names: The names of labels 0, 1 and so on, or a file that has one on each line.
         check: False skips running the file.
-        check_args: More examples like `args` to check. A free dimension that none of them varies
-            is tried at a second size that is made from `args`.
-        rtol, atol: A tensor may differ from eager's by `atol + rtol * max(abs(eager))`. They
-            default to 5e-4 and 1e-5, or to 1e-2 and 1e-3 for a model in float16.
+        check_args: More examples like `args` to check. Other sizes and values are made from
+            `args` as well.
+        rtol, atol: A value may differ from eager's by `atol + rtol * abs(eager)`, and by what
+            rounding is seen to do to it in eager. They default to 5e-4 and 1e-5, or to 1e-2 and
+            1e-3 for a model in float16. If either is given, nothing in a tensor may differ by more
+            than `atol + rtol * max(abs(eager))`.
 
     Raises:
-        ParityError: The file differs from eager, or tracing froze a dimension that is to be free.
+        ParityError: The file differs from eager, or tracing froze a free dimension or a branch.
         ExportError: No exporter can trace the model.
     """
+    inputs = [class_names] if isinstance(class_names, str | os.PathLike) else []
     try:
-        target = file_to_write(path)
+        expect_writable(path, inputs)
     except ValueError as error:
         raise ExportError(str(error)) from None
     expect_precision(precision)
@@ -99,7 +110,7 @@ def export(
     signature = Signature(model, args, kwargs or {}, input_names, output_names)
     axes = free_axes(signature, dynamic_shapes, dynamic_axes)
     request = TraceRequest(signature, axes, dynamic_axes or {}, opset_version, options)
-    examples = examples_to_check(signature, axes, check_args) if check else []
+    examples = given_examples(signature, check_args) if check else []
     tolerance = Tolerance.for_types(signature.types(), rtol, atol)
 
     metadata = Metadata(preprocessing, read_class_names(class_names))
@@ -108,35 +119,43 @@ def export(
     if dynamo is not None:
         del tracers["torchscript" if dynamo else "dynamo"]
     failures: dict[str, ExportError] = {}
+    data_name = unused_data_name(path)
     for name, tracer in tracers.items():
-        # Beside the target, so that the last step is a rename.
-        with tempfile.TemporaryDirectory(prefix=".ortdeform-", dir=target.parent) as folder:
-            draft = Path(folder) / target.name
-            try:
+        differences, int8_errors = {}, {}
+        try:
+            with (
+                draft_of(path, inputs) as draft,
+                tempfile.TemporaryDirectory(dir=draft.parent) as folder,
+            ):
                 traced = tracer(request, Path(folder))
-                files = write(traced, draft, precision)
-                differences, int8_errors = {}, {}
+                write(traced, draft, precision, data_name)
+                has_data = draft.with_name(data_name).exists()
                 if check:
-                    unfused = draft.with_name(f"unfused-{draft.name}")
-                    write(traced, unfused, None)
-                    exact = draft
+                    exact, unfused = draft, Path(folder, "unfused.onnx")
+                    write(traced, unfused, None, "unfused.data")
                     if precision == "int8":
-                        exact = draft.with_name(f"float-{draft.name}")
-                        write(traced, exact, "float32")
-                        int8_errors = relative_errors(draft, exact, signature, examples[0])
-                    differences = check_file(exact, unfused, signature, examples, tolerance)
-            except ExportError as failure:
-                failures[name] = failure
-                continue
-            for file in files:
-                file.replace(target.with_name(file.name))
-            return ExportReport(Path(path), name, differences, _references(examples), int8_errors)
+                        write(traced, exact := Path(folder, "exact.onnx"), "float32", "exact.data")
+                        int8_errors = relative_errors(draft, exact, signature)
+                    file_check = FileCheck(exact, unfused, signature, tolerance)
+                    run_trials(file_check, examples, request, freezes_data=name == "torchscript")
+                    differences = file_check.differences
+        except ExportError as failure:
+            failures[name] = failure
+            continue
+        data_path = Path(path).with_name(data_name) if has_data else None
+        if has_data and data_name != f"{Path(path).name}.data":
+            logger.warning(
+                "The weights are in %s: another model may read the older data", data_path
+            )
+        references = _references(examples)
+        return ExportReport(Path(path), name, differences, references, int8_errors, data_path)
 
     # A mismatch says more than a failure to trace, so it leads.
     ranked = sorted(failures.items(), key=lambda item: not isinstance(item[1], ParityError))
     leading = ranked[0][1]
     reasons = "\n".join(f"With the {name} exporter: {failure}" for name, failure in ranked)
-    raise type(leading)(f"{path} was not written.\n{reasons}") from leading.__cause__
+    kind = ParityError if isinstance(leading, ParityError) else ExportError
+    raise kind(f"{path} was not written.\n{reasons}") from leading.__cause__
 
 
 def _references(examples: Sequence[Example]) -> dict[str, str]:
@@ -144,5 +163,5 @@ def _references(examples: Sequence[Example]) -> dict[str, str]:
     pairs = [pair for example in examples for pair in example.references.items()]
     stand_ins = {function: used for function, used in pairs if used != OWN_KERNEL}
     for function, used in stand_ins.items():
-        logging.getLogger("ortdeform").warning("%s was checked against %s", function, used)
+        logger.warning("%s was checked against %s", function, used)
     return dict(pairs) | stand_ins

@@ -1,148 +1,132 @@
 """Running an exported file beside eager PyTorch."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
-import ortdeform
-from ortdeform.library import import_onnxruntime
+from .check_nodes import DeformableNode, NodeCheck, Values, compare_layer, deformable_nodes
+from .compare import compare_tensors
+from .compare_detections import compare_detections
+from .errors import ParityError, RoundingError
+from .example import Example, is_image
+from .rounding import RUNS, allowing_for_rounding, shaken
+from .sensitivity import Sensitivity
+from .signature import Signature
+from .taps import Runner, Taps
+from .tolerance import Tolerance
 
-from .check_nodes import compare_node, deformable_nodes, with_outputs
-from .compare import Tolerance, compare_detections, compare_tensors
-from .errors import ExportError, ParityError
-from .example import Example
-from .signature import KeyPath, Signature, key_of
-
-_FROZEN_HINT = " The example passed, so tracing seems to have frozen that dimension."
+_MOSTLY_TIED = 0.25
 
 
-def check_file(
-    path: Path,
-    unfused: Path,
-    signature: Signature,
-    examples: Sequence[Example],
-    tolerance: Tolerance,
-) -> dict[str, float]:
-    """Return the largest difference for each output and deformable node, or raise.
+class FileCheck:
+    """Eager has no counterpart of a fused node. So the nodes of the `unfused` graph are compared
+    with eager, and those of the file with the values of the same name in that graph."""
 
-    Eager has no counterpart of a fused node. So the nodes of the `unfused` graph are compared with
-    eager, and those of the file with the values of the same name in that graph.
-    """
-    session = _open(path)
-    nodes = deformable_nodes(unfused)
-    results = {node.output for node in nodes}
-    fused = [
-        n for n in deformable_nodes(path) if n.output not in results and not n.follows_selection
-    ]
-    fused_results = {node.output for node in fused}
-    wanted = results.union(
-        fused_results, *(node.inputs for node in nodes if node.follows_selection)
-    )
-    # Extra outputs can change how nodes are fused, so they go into copies.
-    probe = _open(with_outputs(unfused, wanted)) if nodes else None
-    fused_probe = _open(with_outputs(path, fused_results)) if fused else None
+    def __init__(
+        self, path: Path, unfused: Path, signature: Signature, tolerance: Tolerance
+    ) -> None:
+        self._run, self._signature, self._tolerance = Runner(path, signature), signature, tolerance
+        self._nodes = deformable_nodes(unfused)
+        results = {node.output for node in self._nodes}
+        self._fused = [
+            n for n in deformable_nodes(path) if n.output not in results and not n.follows_selection
+        ]
+        fused_results = {node.output for node in self._fused}
+        wanted = fused_results.union(*(node.places_to_tap() for node in self._nodes))
+        self._taps = Taps(unfused, wanted, signature)
+        self._fused_taps = Taps(path, fused_results, signature)
+        self.differences: dict[str, float] = {}
+        """The largest so far, for each output and deformable node."""
+        self.unreached = list(self._nodes)
+        """Those in branches that no example has taken."""
 
-    largest: dict[str, float] = defaultdict(float)
-    for example in examples:
-        try:
-            found = _check_outputs(session, example, signature, tolerance)
-            values = _run(probe, example, signature) if probe else {}
-            for index, node in enumerate(nodes):
-                found[node.name] = compare_node(node, index, values, example.calls, tolerance)
-            fused_values = _run(fused_probe, example, signature) if fused_probe else {}
-            for node in fused:
-                pair = fused_values[node.output], values[node.output]
-                compare_tensors(f"the fused {node.name}", *pair, tolerance)
-        except ParityError as error:
-            cause = _FROZEN_HINT if example.is_resized else ""
-            raise ParityError(f"for {example.label}, {error}.{cause}") from error.__cause__
+    def check(self, example: Example) -> None:
+        sensitivity = Sensitivity(example, self._tolerance)
+        found = self._check_outputs(sensitivity)
+        values = self._taps(example.inputs)
+        nodes = NodeCheck(values, sensitivity, self._tolerance)
+        for node in self._nodes:
+            if differences := nodes.differences(node):
+                found[node.name] = max(*differences, found.get(node.name, 0))
+        self._check_fused(example, values)
+        self.unreached = [node for node in self.unreached if not values[node.output]]
         for name, difference in found.items():
-            largest[name] = max(largest[name], difference)
-    return dict(largest)
+            self.differences[name] = max(self.differences.get(name, 0), difference)
+
+    def reaches_more(self, inputs: Sequence[Tensor]) -> bool:
+        try:
+            values = self._taps(inputs)
+        except ParityError:  # Whether eager takes these inputs is for `check` to find out.
+            return True
+        return any(values[node.output] for node in self.unreached)
+
+    def _check_outputs(self, sensitivity: Sensitivity) -> dict[str, float]:
+        try:
+            return self._compare_outputs(sensitivity)
+        except ParityError:
+            if not sensitivity.example.tied_share:
+                raise
+        # A tie among proposals changes detections whose own scores are not tied. Such an example
+        # proves nothing either way, so the verdict comes from the same one without ties.
+        noisy = sensitivity.example.with_noise()
+        try:
+            return self._compare_outputs(Sensitivity(noisy, self._tolerance))
+        except ParityError as error:
+            if noisy.tied_share < _MOSTLY_TIED:
+                raise
+            raise RoundingError(
+                f"{error}. Many scores are tied, so that may be by chance"
+            ) from error
+
+    def _compare_outputs(self, sensitivity: Sensitivity) -> dict[str, float]:
+        example, expected, tolerance = sensitivity.example, sensitivity.expected, self._tolerance
+        actual = {name: torch.from_numpy(x) for name, x in self._run(example.inputs).items()}
+        if list(actual) != self._signature.output_names or len(example.outputs) != len(actual):
+            raise ParityError(f"the file's outputs {list(actual)} are not those of the model")
+
+        def compare() -> dict[str, float]:
+            found: dict[str, float] = {}
+            for scores, fields, spreads in sensitivity.detections:
+                wanted = {name: expected[name] for name in fields}
+                found |= compare_detections(actual, wanted, scores, tolerance, spreads)
+            for name, spread in sensitivity.tensors.items():
+                pair = actual[name], expected[name]
+                found[name] = compare_tensors(f"output {name!r}", *pair, tolerance, spread)
+            return found
+
+        return allowing_for_rounding(compare, sensitivity.measure)
+
+    def _check_fused(self, example: Example, values: Values) -> None:
+        generator = torch.Generator().manual_seed(0)
+
+        def rounded(node: DeformableNode, turn: int) -> Tensor:
+            inputs = [shaken(x, generator) if is_image(x) else x for x in example.inputs]
+            tensors = self._taps(inputs)[node.output]
+            return tensors[turn] if turn < len(tensors) else values[node.output][turn]
+
+        fused = self._fused_taps(example.inputs)
+        for node in self._fused:
+            for turn, pair in enumerate(zip(fused[node.output], values[node.output], strict=False)):
+                others = (rounded(node, turn) for _ in range(RUNS))
+                compare_layer(f"the fused {node.name}", *pair, others, self._tolerance)
 
 
-def relative_errors(
-    path: Path, exact: Path, signature: Signature, example: Example
-) -> dict[str, float]:
+def relative_errors(path: Path, exact: Path, signature: Signature) -> dict[str, float]:
     """Each convolution's result in one file, against that in the other."""
     nodes = [
         n for n in deformable_nodes(path) if n.op_type == "DeformConv" and not n.follows_selection
     ]
     actual, expected = (
-        _run(_open(with_outputs(file, {node.output for node in nodes})), example, signature)
+        Taps(file, {node.output for node in nodes}, signature)(signature.inputs)
         for file in (path, exact)
     )
     errors = {}
     for node in nodes:
-        ours, theirs = actual[node.output].double(), expected[node.output].double()
-        errors[node.name] = float((ours - theirs).norm() / theirs.norm().clamp(min=1e-300))
+        for ours, theirs in zip(actual[node.output], expected[node.output], strict=False):
+            error = (ours.double() - theirs.double()).norm() / theirs.double().norm().clamp(
+                min=1e-300
+            )
+            errors[node.name] = float(error)
     return errors
-
-
-def _open(path: Path) -> Any:
-    options = import_onnxruntime().SessionOptions()
-    options.log_severity_level = 4  # Each failure also comes as an exception.
-    options.enable_cpu_mem_arena = False
-    try:
-        return ortdeform.session(path, options, ["CPUExecutionProvider"])
-    except Exception as error:  # ONNX Runtime's exceptions have no common base.
-        raise ExportError(f"ONNX Runtime cannot open the file: {error}") from error
-
-
-def _check_outputs(
-    session: Any, example: Example, signature: Signature, tolerance: Tolerance
-) -> dict[str, float]:
-    actual = _run(session, example, signature)
-    try:
-        return dict(_compare_outputs(actual, example, signature, tolerance))
-    except ParityError:
-        if not example.selects_among_ties:
-            raise
-    # A tie among proposals changes detections whose own scores are not tied. Such an example
-    # proves nothing either way, so the verdict comes from the same one without ties.
-    noisy = example.with_noise()
-    return dict(_compare_outputs(_run(session, noisy, signature), noisy, signature, tolerance))
-
-
-def _run(session: Any, example: Example, signature: Signature) -> dict[str, Tensor]:
-    feed = dict(zip(signature.input_names, example.inputs, strict=True))
-    # An exporter may drop an input that nothing reads.
-    arrays = {entry.name: feed[entry.name].numpy() for entry in session.get_inputs()}
-    try:
-        results = session.run(None, arrays)
-    except Exception as error:
-        raise ParityError(f"ONNX Runtime fails with: {' '.join(str(error).split())}") from error
-    outputs = zip(session.get_outputs(), results, strict=True)
-    return {entry.name: torch.from_numpy(result) for entry, result in outputs}
-
-
-def _compare_outputs(
-    actual: Mapping[str, Tensor], example: Example, signature: Signature, tolerance: Tolerance
-) -> Iterator[tuple[str, float]]:
-    if list(actual) != signature.output_names or len(example.outputs) != len(actual):
-        raise ParityError(f"the file's outputs {list(actual)} are not those of the model")
-    expected = dict(zip(signature.output_names, example.outputs, strict=True))
-    for scores, fields in _detection_sets(signature, dict(expected)):
-        wanted = {name: expected.pop(name) for name in fields}
-        yield from compare_detections(actual, wanted, scores, tolerance).items()
-    for name, tensor in expected.items():
-        yield name, compare_tensors(f"output {name!r}", actual[name], tensor, tolerance)
-
-
-def _detection_sets(
-    signature: Signature, outputs: Mapping[str, Tensor]
-) -> Iterator[tuple[str, list[str]]]:
-    """Outputs called `boxes` and `scores` make a set, with their siblings of the same length."""
-    siblings: dict[KeyPath, dict[Any, str]] = defaultdict(dict)
-    for path, name in zip(signature.output_paths, signature.output_names, strict=True):
-        if path:
-            key = key_of(path[-1])
-            siblings[path[:-1]][key if isinstance(key, str) else name] = name
-    for names in siblings.values():
-        if {"boxes", "scores"} <= names.keys() and outputs[names["scores"]].dim() == 1:
-            count = outputs[names["scores"]].shape
-            yield names["scores"], [n for n in names.values() if outputs[n].shape[:1] == count]

@@ -1,17 +1,12 @@
-"""Which dimensions the user left free, and examples that try each at a second size."""
+"""Which dimensions the user left free."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
 from torch.export import Dim
 
-from .errors import ExportError
-from .example import Example
 from .signature import Signature, key_of
 
 
@@ -33,16 +28,14 @@ class FreeAxis:
     def is_optional(self) -> bool:
         return bool(getattr(self.spec, "type", None) == Dim.AUTO.type)
 
-    def other_sizes(self) -> list[int]:
-        """Doubling comes first: it keeps whatever divisibility the model needs."""
+    def size_after(self, change: Callable[[int], int]) -> int:
+        """`change` acts on the symbol's value, which then stays within its bounds."""
         root = getattr(self.spec, "root", self.spec)
         size_at = getattr(self.spec, "fn", int)
         value = (self.size - size_at(0)) // (size_at(1) - size_at(0))
         least = max(getattr(root, "min", None) or 0, 1)
         most = min(getattr(root, "max", None) or sys.maxsize, sys.maxsize)
-        values = [min(2 * value, most), max(value // 2, least), value + 1, value - 1]
-        # A size that cannot be tried repeats the present one, to keep in step with other axes.
-        return [int(size_at(other)) if least <= other <= most else self.size for other in values]
+        return int(size_at(min(max(change(value), least), most)))
 
 
 def free_axes(
@@ -113,62 +106,3 @@ def _specs_from_axes(
         spec if isinstance(spec, Mapping) else {axis: f"{name}_{axis}" for axis in spec}
         for name, spec in given
     ]
-
-
-def examples_to_check(
-    signature: Signature, axes: list[FreeAxis], check_args: Sequence[tuple[Any, ...]]
-) -> list[Example]:
-    given = [signature.inputs, *map(signature.flatten, check_args)]
-    labels = ["the example", *(f"check_args[{index}]" for index in range(len(check_args)))]
-    examples = [
-        Example(label, inputs, signature) for label, inputs in zip(labels, given, strict=True)
-    ]
-
-    by_symbol: dict[str, list[FreeAxis]] = defaultdict(list)
-    for axis in axes:
-        by_symbol[axis.symbol].append(axis)
-    for group in by_symbol.values():
-        first = group[0]
-        if all(e.inputs[first.input].shape[first.axis] == first.size for e in examples):
-            examples += _at_second_size(signature, group, axes)
-    return examples
-
-
-def _at_second_size(
-    signature: Signature, group: list[FreeAxis], axes: list[FreeAxis]
-) -> list[Example]:
-    failure = None
-    for changes in _size_changes(group, axes):
-        inputs = list(signature.inputs)
-        for axis, size in changes.items():
-            inputs[axis.input] = _resize(inputs[axis.input], axis.axis, size)
-        label = f"{group[0].name} = {changes[group[0]]} instead of {group[0].size}"
-        try:
-            return [Example(label, inputs, signature, is_resized=True)]
-        except Exception as error:  # The model itself refuses this size.
-            failure = failure or error
-    if all(axis.is_optional for axis in group):
-        return []
-    raise ExportError(
-        f"The dimension {group[0].name!r} is to be free, but the model ran at no second size that "
-        "was tried. Leave it fixed, or give an example at another size in check_args."
-    ) from failure
-
-
-def _size_changes(group: list[FreeAxis], axes: list[FreeAxis]) -> Iterator[dict[FreeAxis, int]]:
-    """The group alone, and then with the axes that may be tied to it under other names."""
-    equal = [axis for axis in axes if axis.size == group[0].size]
-    for together in (group, [*group, *equal], axes):
-        for sizes in zip(*(axis.other_sizes() for axis in together), strict=True):
-            changes = dict(zip(together, sizes, strict=True))
-            if changes[group[0]] != group[0].size:
-                yield changes
-
-
-def _resize(tensor: Tensor, axis: int, size: int) -> Tensor:
-    """Cut, or extend by mirroring: values stay valid, and no copy ties with its original."""
-    length = tensor.shape[axis]
-    if length == 0:
-        return tensor.new_zeros(*tensor.shape[:axis], size, *tensor.shape[axis + 1 :])
-    positions = torch.arange(size) % (2 * length)
-    return tensor.index_select(axis, positions.minimum(2 * length - 1 - positions))

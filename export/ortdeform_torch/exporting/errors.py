@@ -7,3 +7,7 @@ class ExportError(RuntimeError):
 
 class ParityError(ExportError):
     """A file could be made, but it does not give what PyTorch gives. Nothing was written."""
+
+
+class RoundingError(ParityError):
+    """The file differs, but no more than rounding alone makes PyTorch's own results differ."""

@@ -1,6 +1,7 @@
 """Catching each deformable operator that a model calls, whichever library it comes from."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,19 +16,23 @@ from ..operators.node import OPERATORS, Operator
 NodeInputs = Sequence[Tensor | None]
 Attributes = Mapping[str, Any]
 
+_TORCHVISIONS = torch.ops.torchvision.deform_conv2d, torch.ops.torchvision.deform_conv2d.default
+
 
 class Interceptor(TorchFunctionMode):
     """While active, sends deformable operators to `handle`, and all else to `pass_on`."""
 
-    @contextlib.contextmanager
-    def active(self) -> Iterator[None]:
-        with adapted_functions(self.choose), self:
-            yield
+    def run_model(
+        self, model: Callable[[], list[Tensor]], inputs: Sequence[Tensor]
+    ) -> list[Tensor]:
+        """`model` is a call with those inputs."""
+        with self:
+            return model()
 
     def handle(self, operator: Operator, inputs: NodeInputs, attributes: Attributes) -> Tensor:
         return operator.eager(*inputs, **attributes)
 
-    def choose(self, function: str, ours: Tensor, run_its_own: Callable[[], Tensor]) -> Tensor:
+    def choose(self, function: str, ours: Tensor, run_its_own: functools.partial[Tensor]) -> Tensor:
         """The result of another library's function, which `handle` has just computed our way."""
         return ours
 
@@ -41,11 +46,30 @@ class Interceptor(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        if getattr(func, "overloadpacket", func) is torch.ops.torchvision.deform_conv2d:
+        # Within `torch.cond`, Dynamo reads this code, and cannot look into `func`.
+        if func in _TORCHVISIONS:
             return self.handle(OPERATORS[deform_conv_node], *_from_torchvision(*args))
         if func in OPERATORS:
             return self.handle(OPERATORS[func], args, kwargs or {})
         return self.pass_on(func, *args, **(kwargs or {}))
+
+
+class EagerInterceptor(Interceptor):
+    """Compiles nothing, and so also sees what runs within `torch.cond` and its like."""
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with torch.compiler.set_stance("force_eager"), adapted_functions(self.choose), self:
+            yield
+
+    def pass_on(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if getattr(func, "namespace", None) == "higher_order":
+            args = tuple(functools.partial(self._within, a) if callable(a) else a for a in args)
+        return func(*args, **kwargs)
+
+    def _within(self, body: Callable[..., Any], *args: Any) -> Any:
+        with self:
+            return body(*args)
 
 
 def _from_torchvision(

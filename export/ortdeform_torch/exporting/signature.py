@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from .errors import ExportError
-from .intercept import Interceptor
+from .intercept import EagerInterceptor
 
 KeyPath = tuple[Any, ...]
 
@@ -43,7 +43,7 @@ class Signature:
         self.inputs = self.flatten(args)
         self.input_names = _choose_names("input_names", input_names, _names(self.input_paths))
 
-        with Interceptor().active():
+        with EagerInterceptor().active():
             results = self._run_reference(self.inputs)
         self.output_paths = [path for path, _ in results]
         self._output_types = {_expect_tensor(path, leaf).dtype for path, leaf in results}
@@ -64,7 +64,9 @@ class Signature:
         """A copy on the CPU, in evaluation mode, on which tracing may leave its marks."""
         # Copying tensors ourselves spares GPU memory, and copes with computed ones (weight norm).
         copies = {id(tensor): _copy_to_cpu(tensor) for tensor in _tensors_of(self._original)}
-        return copy.deepcopy(self._original, copies).eval()
+        model = copy.deepcopy(self._original, copies)
+        model.eval()  # A model's own `train` may return nothing.
+        return model
 
     def flatten(self, args: tuple[Any, ...] | Tensor) -> list[Tensor]:
         """The graph's inputs for an example."""

@@ -2,12 +2,8 @@
 
 import contextlib
 import functools
-import io
-import logging
 import tempfile
-import textwrap
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,11 +17,12 @@ from ortdeform.graph.domain import DOMAIN, DOMAIN_VERSION
 
 from ..adapters import adapted_functions
 from ..operators.node import Operator
-from .detector_resize import resize_as_eager_does
+from .containment import contained
 from .dimensions import FreeAxis
 from .errors import ExportError
 from .intercept import Attributes, Interceptor, NodeInputs
 from .signature import Signature
+from .torchvision_detectors import trace_as_eager_runs
 
 
 @dataclass(frozen=True)
@@ -36,12 +33,23 @@ class TraceRequest:
     opset_version: int
     options: Mapping[str, Any]
 
-    def run(self, model: nn.Module, writer: Interceptor, **arguments: Any) -> Any:
+    def model_for_torchscript(self) -> nn.Module:
+        model = self.signature.copy_model()
+        trace_as_eager_runs(model)
+        return model
+
+    def run(
+        self,
+        model: nn.Module,
+        writer: Interceptor,
+        inputs: Sequence[Tensor] | None = None,
+        **arguments: Any,
+    ) -> Any:
         signature = self.signature
-        with _contained(bool(self.options.get("verbose"))), adapted_functions(writer.choose):
+        with contained(bool(self.options.get("verbose"))), adapted_functions(writer.choose):
             return torch.onnx.export(
                 _FlatModel(signature, model, writer).eval(),
-                ([tensor.clone() for tensor in signature.inputs],),
+                ([tensor.clone() for tensor in inputs or signature.inputs],),
                 input_names=signature.input_names,
                 output_names=signature.output_names,
                 opset_version=self.opset_version,
@@ -72,11 +80,15 @@ def trace_with_torchscript(request: TraceRequest, folder: Path) -> onnx.ModelPro
     }
     for axis in request.axes:
         axes.setdefault(signature.input_names[axis.input], {})[axis.axis] = axis.name
-    model = signature.copy_model()
-    resize_as_eager_does(model)
     # Only a file can take a model over 2 GB, whose tensors this exporter writes beside it.
     traced = Path(tempfile.mkdtemp(dir=folder)) / "traced.onnx"
-    request.run(model, _TorchScriptWriter(), f=str(traced), dynamo=False, dynamic_axes=axes)
+    request.run(
+        request.model_for_torchscript(),
+        TorchScriptWriter(),
+        f=str(traced),
+        dynamo=False,
+        dynamic_axes=axes,
+    )
     return onnx.load(traced)
 
 
@@ -88,29 +100,9 @@ class _FlatModel(nn.Module):
         self._writer = writer
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        with self._writer:
-            return tuple(self._signature.call(self.model, inputs))
-
-
-@contextlib.contextmanager
-def _contained(verbose: bool) -> Iterator[None]:
-    """Turn any failure into an ExportError. An exporter that may be passed over stays quiet."""
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(devices=[]))
-        if not verbose:
-            stack.enter_context(warnings.catch_warnings(action="ignore"))
-            stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
-            stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
-            stack.callback(logging.disable, logging.root.manager.disable)
-            logging.disable(logging.ERROR)
-        try:
-            yield
-        except Exception as error:
-            cause: BaseException = error
-            while cause.__cause__:
-                cause = cause.__cause__
-            summary = textwrap.shorten(str(cause).strip().partition("\n\n")[0], 400)
-            raise ExportError(f"tracing failed with {type(cause).__name__}: {summary}") from error
+        return tuple(
+            self._writer.run_model(lambda: self._signature.call(self.model, inputs), inputs)
+        )
 
 
 @dataclass(frozen=True)
@@ -157,7 +149,7 @@ class _DynamoWriter(_NodeWriter):
         )
 
 
-class _TorchScriptWriter(_NodeWriter):
+class TorchScriptWriter(_NodeWriter):
     def write(self, node: _Node) -> Tensor:
         # This exporter takes each attribute's type from a suffix of its name.
         typed = {

@@ -9,8 +9,10 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from ortdeform.detection.metadata import Metadata
 from ortdeform.graph import Precision, for_anywhere, rewrite
+from ortdeform.graph.domain import OP_TYPES
+from ortdeform.graph.editing import inline_functions_holding
 from ortdeform.graph.ir_version import PORTABLE_IR_VERSION
-from ortdeform.model_files import data_files, is_too_large, load_model, save_model
+from ortdeform.model_files import is_too_large, load_model, save_model
 
 from .errors import ExportError
 
@@ -22,11 +24,10 @@ class FileFormat:
     external_data: bool
     metadata: Metadata
 
-    def write(self, traced: onnx.ModelProto, path: Path, precision: Precision | None) -> list[Path]:
-        """Return the files written, in the order in which to publish them.
-
-        Without a `precision`, the graph is not optimized.
-        """
+    def write(
+        self, traced: onnx.ModelProto, path: Path, precision: Precision | None, data_name: str
+    ) -> None:
+        """Without a `precision`, the graph is not optimized. Any external data gets that name."""
         model = load_model(traced)
         if (opset := model.opset_imports.setdefault("", self.opset)) != self.opset:
             raise ExportError(f"the model needs opset {opset}, not {self.opset}")
@@ -35,10 +36,11 @@ class FileFormat:
         self.metadata.write(model)
         if precision:
             rule = functools.partial(for_anywhere, precision=precision, may_raise_opset=False)
-            rewrite(model, rule).warn_if_plugin_is_needed()
+            rewrite(model, rule).warn()
+        else:
+            inline_functions_holding(model, lambda node: node.op_type in OP_TYPES)
         lowest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
         model.ir_version = self.ir_version or max(PORTABLE_IR_VERSION, lowest)
 
         is_split = self.external_data or is_too_large(model)
-        save_model(model, path, f"{path.name}.data" if is_split else None)
-        return [*data_files(model), path]
+        save_model(model, path, data_name if is_split else None)
