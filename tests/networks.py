@@ -80,3 +80,8 @@ class Function(nn.Module):
 
     def forward(self, *tensors):
         return self.function(*tensors)
+
+
+def drift(amount):
+    """What a fault in an exporter would add."""
+    return amount if torch.onnx.is_in_onnx_export() else 0.0

@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 from onnx import parser
-from PIL import Image
+from PIL import ExifTags, Image, ImageOps
 
 from ortdeform_torch.demo.detector import ASSETS
 
@@ -14,6 +14,19 @@ SCENES = sorted(ASSETS.glob("scene-*.jpg"))
 def encode(image, format="PNG", **options):
     image.save(file := io.BytesIO(), format, **options)
     return file.getvalue()
+
+
+def stored_turned(upright, format, orientation):
+    """As a camera saves it: turned, with a tag that says how to turn it back."""
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = {6: 8, 8: 6}.get(orientation, orientation)
+    turned = ImageOps.exif_transpose(Image.open(io.BytesIO(encode(upright, exif=exif))))
+    exif[ExifTags.Base.Orientation] = orientation
+    return encode(
+        Image.fromarray(np.asarray(turned)),
+        format,
+        exif=exif.tobytes(),
+        **{"quality": 95} if format != "TIFF" else {},
+    )
 
 
 def lit_box(box, size=(200, 120)):

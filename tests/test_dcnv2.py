@@ -8,6 +8,7 @@ import torchvision
 from torch import nn
 from torch.autograd import Function
 
+import networks
 import ortdeform
 from cases import assert_close
 from graphs import plugin_nodes
@@ -157,3 +158,61 @@ def test_a_fork_that_computes_something_else_is_found_out(tmp_path, monkeypatch)
     model = Network(dcn_v2_conv, dcn_v2_pooling)
     with pytest.raises(ParityError, match="differs by"):
         export(model, AllOperators.example(), tmp_path / "model.onnx", dynamo=False)
+
+
+class DeformConvFunction(Function):
+    """The copy that mmdetection began from, which has a bias and says `group`."""
+
+    @staticmethod
+    def forward(
+        ctx,
+        input,
+        offset,
+        weight,
+        bias,
+        stride,
+        padding,
+        dilation,
+        group,
+        deformable_groups,
+        im2col_step,
+    ):
+        return needs_gpu()
+
+
+class DeformRoIPoolingFunction(Function):
+    """As in DBNet."""
+
+    @staticmethod
+    def forward(
+        ctx,
+        data,
+        rois,
+        offset,
+        spatial_scale,
+        out_size,
+        out_channels,
+        no_trans,
+        group_size=1,
+        part_size=None,
+        sample_per_part=4,
+        trans_std=0.0,
+    ):
+        return needs_gpu()
+
+
+def test_the_functions_of_older_copies(tmp_path):
+    weight, bias = torch.randn(8, 2, 3, 3), torch.randn(8)
+
+    def theirs(x, offset, rois, shifts):
+        y = DeformConvFunction.apply(x, offset, weight, bias, 1, 1, 1, 2, 1, 64)
+        return DeformRoIPoolingFunction.apply(y, rois, shifts, 0.5, 3, 2, False, 2, None, 2, 0.3)
+
+    x, offset, shifts = torch.randn(1, 4, 9, 9), torch.randn(1, 18, 9, 9), torch.randn(3, 2, 3, 3)
+    args = x, offset, AllOperators.example()[1], shifts
+    export(networks.Function(theirs), args, path := tmp_path / "model.onnx")
+    session = ortdeform.session(path)
+    feed = {entry.name: x.numpy() for entry, x in zip(session.get_inputs(), args, strict=True)}
+    y = torchvision.ops.deform_conv2d(x, offset, weight, bias, padding=1)
+    expected = deform_psroi_pool(y, args[2], shifts, 2, 2, 3, 0, 2, 0.5, 0.3)
+    assert_close(session.run(None, feed)[0], expected.numpy())

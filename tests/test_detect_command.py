@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 from pycocotools.coco import COCO
@@ -95,3 +96,34 @@ def test_an_input_is_never_overwritten(detect):
     result = detect("photos", "--out", NAMES[0])
     assert (result.exit_code, "would overwrite an input" in result.stderr) == (1, True)
     assert Path(NAMES[0]).read_bytes() == SCENES[0].read_bytes()
+
+
+def test_linked_folders_are_followed_once_and_the_rest_is_counted(detect):
+    Path("disk").mkdir()
+    shutil.copy(SCENES[0], "disk/a.jpg")
+    for link, target in {"val": "../disk", "a": "c", "up": "..", "gone": "../nowhere"}.items():
+        Path("photos", link).symlink_to(target)
+    result = detect("photos", "--pictures", "annotated")
+    files = [json.loads(line)["file"] for line in result.stdout.splitlines()]
+    assert (result.exit_code, files) == (0, [*NAMES, "photos/val/a.jpg"])
+    assert "passed over 5: 2 linking back, 1 hidden, 1 linking nowhere" in result.stderr
+    assert Path("annotated/val/a.jpg.boxes.jpg").exists()
+
+
+def test_preprocessing_as_people_write_it(detect):
+    results = []
+    for side, order in (("256", "BGR"), ("256.0", "bgr")):
+        Path("steps.json").write_text(f'{{"size": [{side}, 384], "channel_order": "{order}"}}')
+        results.append(json.loads(detect(NAMES[0], "--preprocessing", "steps.json").stdout))
+    assert results[0] == results[1]
+    Path("steps.json").write_text('{"shorter_side": 256.5}')
+    assert "a whole number" in detect(NAMES[0], "--preprocessing", "steps.json").stderr
+
+
+def test_twelve_bits_need_their_option(detect):
+    grey = Image.open(SCENES[0]).convert("L")
+    grey.save("8.png")
+    Image.fromarray(np.asarray(grey, np.uint16) << 4).save("12.png")
+    assert "--bit-depth" in detect("12.png").stderr
+    lines = detect("8.png", "12.png", "--bit-depth", "12").stdout.splitlines()
+    assert json.loads(lines[0])["detections"] == json.loads(lines[1])["detections"] != []

@@ -7,12 +7,15 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from onnx import parser
 from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
 import ortdeform
 from networks import Function
 from ortdeform import Detector, Preprocessing
+from ortdeform.detection.own_resizing import OwnResizing
+from ortdeform.model_files import load_model
 from ortdeform_torch import export
 from ortdeform_torch.demo.detector import trained_detector
 from pictures import SCENES, find_lit_box, lit_box, mmdeploy_model, passthrough
@@ -180,3 +183,39 @@ def test_a_sliver_is_not_enlarged_past_the_limit():
 def test_too_few_class_names_are_an_error(demo_model):
     with pytest.raises(ValueError, match="there are 1 class names"):
         Detector(demo_model, class_names=["digit"]).describe(SCENES[0])
+
+
+@pytest.mark.parametrize("size", [(2800, 1900), (2776, 2954), (1541, 3709)])
+def test_a_model_that_resizes_gets_few_pixels_of_a_large_picture_and_finds_the_same(
+    demo_model, size
+):
+    noise = np.random.default_rng(0).integers(0, 8, (*size[::-1], 3), np.uint8)
+    picture = np.asarray(Image.open(SCENES[0]).resize(size)) | noise
+    detector, fed = Detector(demo_model, threshold=0.3), []
+    run = detector.session.run
+    boxes, labels, scores = run(None, {"image": picture.transpose(2, 0, 1) / np.float32(255)})
+    detector.session.run = lambda names, feed, *rest: (
+        fed.append(feed["image"]) or run(names, feed, *rest)
+    )
+    found = detector(picture)
+    assert 6 * fed[0].size < picture.size
+    assert found.labels.tolist() == labels[scores >= 0.3].tolist() != []
+    np.testing.assert_allclose(found.boxes, boxes[scores >= 0.3], atol=0.01)
+    np.testing.assert_allclose(found.scores, scores[scores >= 0.3], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "reading",
+    [
+        'small = Resize <mode = "nearest"> (image, "", "", size)',
+        'small = Resize <mode = "linear", antialias = 1> (image, "", "", size)',
+        'root = Sqrt (image) small = Resize <mode = "linear"> (root, "", "", size)',
+        """part = Resize <mode = "linear"> (image, "", "", size)
+        top = ReduceMax (image) small = Mul (part, top)""",
+    ],
+)
+def test_any_other_model_gets_the_whole_picture(reading):
+    model = parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 19]>
+        g (float[1,3,h,w] image) => (float[1,3,8,8] small)
+        <int64[4] size = {{1,3,8,8}}> {{ {reading} }}""")
+    assert OwnResizing.find(load_model(model)) is None

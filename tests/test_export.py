@@ -1,4 +1,7 @@
 import copy
+import logging
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import onnx
 import pytest
@@ -176,3 +179,44 @@ def test_results_that_are_no_tensors_and_missing_folders(path):
         export(Function(lambda x: (x, "cat")), torch.ones(1), path)
     with pytest.raises(ExportError, match="a folder that exists"):
         export(nn.ReLU(), torch.ones(1), path / "model.onnx")
+
+
+@both_exporters
+def test_a_model_whose_train_returns_nothing(path, dynamo):
+    class Frozen(nn.Sequential):
+        def train(self, mode=True):
+            super().train(mode)
+
+    model, x = Frozen(TorchvisionConv(2), nn.Dropout()), torch.randn(1, 2, 5, 5)
+    export(model, x, path, dynamo=dynamo)
+    assert_file_matches(path, nn.Sequential(*model), [x])
+
+
+def test_exports_from_two_threads_leave_the_process_as_it_was(tmp_path, capsys, caplog):
+    def state():
+        return (
+            sys.stdout,
+            sys.stderr,
+            logging.root.manager.disable,
+            logging.getLogger("torch").level,
+        )
+
+    def speak():
+        print("printed")
+        logging.getLogger("application").warning("logged")
+
+    def speak_from_another_thread(x):
+        if torch.onnx.is_in_onnx_export():
+            with ThreadPoolExecutor(1) as other:
+                other.submit(speak)
+        return x
+
+    def work(dynamo):
+        model = nn.Sequential(TorchvisionConv(2), Function(speak_from_another_thread))
+        return export(model, torch.ones(1, 2, 5, 5), tmp_path / f"{dynamo}.onnx", dynamo=dynamo)
+
+    before = state()
+    with ThreadPoolExecutor(2) as pool:
+        exporters = [report.exporter for report in pool.map(work, [True, False])]
+    assert (exporters, state()) == (["dynamo", "torchscript"], before)
+    assert ("printed" in capsys.readouterr().out, "logged" in caplog.text) == (True, True)

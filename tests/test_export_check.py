@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.export import Dim
 
-from networks import AllOperators, Function, TorchvisionConv
+from networks import AllOperators, Function, TorchvisionConv, drift
 from ortdeform_torch import ExportError, ParityError, deform_roi_pool, export
 from ortdeform_torch.exporting.compare import compare_tensors
 from ortdeform_torch.exporting.compare_detections import compare_detections
@@ -36,11 +36,6 @@ def refused(path):
         assert list(path.parent.iterdir()) == [path]
 
     return attempt
-
-
-def drift(amount):
-    """What a fault in an exporter would add."""
-    return amount if torch.onnx.is_in_onnx_export() else 0.0
 
 
 def test_a_mismatch_names_the_output_and_the_error(path, refused):

@@ -151,6 +151,7 @@ def old_model(opset, after, ir_version=6):
 
 
 SCALES = "scales = Constant <value = float[4] {1, 1, 2.5, 3}> ()"
+MIXED_SCALES = "scales = Constant <value = float[4] {1, 1, 0.6, 1.7}> ()"
 
 
 @pytest.mark.parametrize(
@@ -160,6 +161,11 @@ SCALES = "scales = Constant <value = float[4] {1, 1, 2.5, 3}> ()"
         (9, f'{SCALES} Y = Upsample <mode = "nearest"> (C, scales)'),
         (10, f'{SCALES} Y = Resize <mode = "linear"> (C, scales)'),
         (10, f"{SCALES} Y = Resize (C, scales)"),
+        (10, f"{MIXED_SCALES} Y = Resize (C, scales)"),
+        (10, f"{MIXED_SCALES} computed = Abs (scales) Y = Resize (C, computed)"),
+        (10, f'{MIXED_SCALES} Y = Resize <mode = "linear"> (C, scales)'),
+        (9, "kept, mask = Dropout (C) Y = Add (kept, mask)"),
+        (11, "kept, mask = Dropout (C) Y = Cast <to = 1> (mask)"),
         (9, "Y = Clip <min = -0.5, max = 0.5> (C)"),
         (9, "Y = Pad <pads = [0,0,1,2,0,0,3,4], value = 2.0> (C)"),
         (9, "Y = Slice <axes = [2], starts = [1], ends = [4]> (C)"),
@@ -217,3 +223,10 @@ def test_opset_22_is_reported_for_poolings_alone(tmp_path):
         assert all("needs the plugin" in detail for detail in left)
     case = simple_case("DeformConv")
     assert_close(run_stock(tmp_path / "DeformConv.onnx", case.feed())[0], case.eager())
+
+
+def test_an_old_dropouts_mask_as_an_output():
+    model = old_model(10, "Y, mask = Dropout (C)")
+    model.graph.output.append(helper.make_tensor_value_info("mask", onnx.TensorProto.BOOL, None))
+    expected = ortdeform.session(model).run(["mask"], CASE.feed())[0]
+    np.testing.assert_array_equal(run_stock(ortdeform.optimize(model), CASE.feed())[1], expected)

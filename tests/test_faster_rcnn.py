@@ -59,3 +59,20 @@ def test_tied_proposals_excuse_a_right_file_but_not_a_wrong_one(tmp_path, shift)
     untrained.register_forward_hook(misplace)
     with pytest.raises(ParityError, match="'boxes' differs") if shift else nullcontext():
         export(untrained, ([torch.zeros(3, 160, 200)],), tmp_path / "model.onnx", dynamo=False)
+
+
+def test_a_picture_without_proposals(tmp_path):
+    def doubt_the_dark(module, args, outputs):
+        logits, deltas = outputs
+        return [
+            logit + 1000 * (args[0][0].std() - 1e-3).clamp(max=0).sign() for logit in logits
+        ], deltas
+
+    untrained, dark = build_detector(Design(), shorter_side=128).eval(), torch.zeros(3, 128, 128)
+    untrained.rpn.score_thresh, untrained.transform.image_mean = 0.01, [0, 0, 0]
+    untrained.rpn.head.register_forward_hook(doubt_the_dark)
+    assert len(untrained([dark])[0]["boxes"]) == 0
+    export(
+        untrained, ([1000 * torch.rand(3, 128, 128)],), path := tmp_path / "m.onnx", dynamo=False
+    )
+    assert ortdeform.session(path).run(["boxes"], {"images": dark.numpy()})[0].shape == (0, 4)

@@ -4,11 +4,12 @@ import json
 
 import numpy as np
 import onnx
+import openvino
 import pytest
 from onnx import parser
 
 import ortdeform
-from cases import assert_close, simple_conv, simple_pooling
+from cases import Draw, assert_close, simple_conv, simple_pooling
 from graphs import op_types, plugin_nodes, run_stock
 from ortdeform.graph.single_node import single_node_model
 
@@ -44,6 +45,11 @@ NODES = [
     ),
     ("::DCNv2_2", UNGROUPED, "X offset mask W B", DCNV2),
     ("yolact::DCNv2", UNGROUPED, "X offset mask W B", DCNV2),
+    ("::DCNv2", V2, "X offset mask W B", {**PAIRS, "groups": 2, "deformable_group": 3}),
+    ("::DCNv2Plugin", UNGROUPED, "X offset mask W B", {**DCNV2, "out_channel": 5}),
+    ("::DCNv2_TRT", UNGROUPED, "X offset mask W B", {**DCNV2, "oc": 5}),
+    ("ai.onnx.contrib::_DCNv2", UNGROUPED, "X offset mask W B", DCNV2),
+    ("ai.onnx.contrib::_DCNv2", V2_UNBIASED, "X offset mask W", MMCV),
 ]
 
 
@@ -98,12 +104,20 @@ def test_an_empty_pooling_offset_means_none():
     assert_converts(model, POOL.with_inputs(offset=None).eager(), inputs)
 
 
-@pytest.mark.parametrize(("case", "info"), [(UNGROUPED, json.dumps(DCNV2)), (simple_conv(), "")])
-def test_centernets_plugin_takes_the_masks_logits(case, info):
+@pytest.mark.parametrize(
+    ("name", "case", "settings"),
+    [
+        ("::Plugin", UNGROUPED, {"info": json.dumps(DCNV2)}),
+        ("::Plugin", simple_conv(), {"info": ""}),
+        ("::DCNv2_TRT", UNGROUPED, DCNV2),
+        ("ai.onnx.contrib::_DCNv2", UNGROUPED, {"info": json.dumps(DCNV2)}),
+    ],
+)
+def test_centernets_plugin_takes_the_masks_logits(name, case, settings):
     offset, logits = case.inputs["offset"], case.inputs["mask"]
     inputs = {"X": case.inputs["X"], "both": np.concatenate([offset, logits], axis=1)}
     inputs |= {"W": case.inputs["W"], "B": case.inputs["B"]}
-    model = foreign_model("::Plugin", inputs, {"name": "DCNv2", "info": info})
+    model = foreign_model(name, inputs, {"name": "DCNv2", **settings})
     assert_converts(model, case.with_inputs(mask=1 / (1 + np.exp(-logits))).eager(), inputs)
 
 
@@ -168,3 +182,49 @@ def test_a_node_that_cannot_be_converted_is_named(name, inputs, attributes, caus
 def test_strangers_are_left_alone(name, attributes):
     model = foreign_model(name, V1_INPUTS, attributes)
     assert ortdeform.optimize(model) == model
+
+
+@pytest.mark.parametrize("has_free_sizes", [False, True])
+@pytest.mark.parametrize(
+    ("attributes", "plane"),
+    [
+        ({}, (6, 8)),
+        ({"pads": [2, 0, 1, 3], "group": 2}, (9, 11)),
+        ({"pads": [0, 0, 1, 1], "strides": [2, 2]}, (4, 5)),
+        ({"auto_pad": "VALID", "dilations": [2, 3]}, (4, 6)),
+        ({"auto_pad": "SAME_UPPER"}, (8, 9)),
+        ({"auto_pad": "SAME_LOWER", "dilations": [2, 3]}, (8, 9)),
+        ({"auto_pad": "SAME_UPPER", "strides": [2, 4]}, (4, 3)),
+        ({"auto_pad": "SAME_LOWER", "strides": [2, 3]}, (4, 3)),
+    ],
+)
+def test_openvinos_own_forms_against_openvino(attributes, plane, has_free_sizes):
+    draw = Draw(0)
+    inputs = {
+        "X": draw.normal(1, 4, 8, 9),
+        "offset": draw.normal(1, 24, *plane).round(),  # Its border differs between pixels.
+        "W": draw.normal(6, 4 // attributes.get("group", 1), 3, 2),
+        "mask": draw.normal(1, 12, *plane),
+    }
+    name = "org.openvinotoolkit::DeformableConv2D"
+    model = foreign_model(name, inputs, {**attributes, "deformable_groups": 2})
+    core, feed = openvino.Core(), {key: x for key, x in inputs.items() if key != "W"}
+    theirs = core.read_model(model.SerializeToString())
+    expected = core.compile_model(theirs, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(feed)[0]
+    for entry in model.graph.input if has_free_sizes else ():
+        for axis in (2, 3):
+            entry.type.tensor_type.shape.dim[axis].dim_param = f"{entry.name}_{axis}"
+    assert_converts(model, expected, feed)
+
+
+def test_shapes_settle_the_order_of_openvinos_pads():
+    attributes = {**OPENVINO, "group": 2, "deformable_groups": 3}
+    model = foreign_model("org.openvinotoolkit::DeformableConv2D", V1_INPUTS, attributes)
+    assert_converts(model, V1.eager(), V1_INPUTS)
+
+
+def test_paddles_node_gets_the_offset_group_that_it_omits():
+    attributes = {key: value for key, value in V2.attributes.items() if key != "offset_group"}
+    model = foreign_model("::DeformConv", V2.inputs, attributes, opset=19)
+    model.ir_version = 9
+    assert_converts(model, V2.eager(), V2.inputs)

@@ -238,3 +238,31 @@ def test_sizes_that_may_differ_get_no_common_name():
             S = Add (A, B) Y = Neg (S) }""")
     described = {value.name for value in ortdeform.optimize(model).graph.value_info}
     assert described.isdisjoint({"A", "B"})
+
+
+@pytest.mark.parametrize("scaled", ["result", "mask"])
+@pytest.mark.parametrize(("scale", "is_folded"), [(0.25, True), (1e-4, False), (1e-6, False)])
+def test_a_scale_is_folded_into_float16_only_where_the_weights_keep_their_precision(
+    scaled, scale, is_folded
+):
+    body = {
+        "result": 'C = DeformConv (X, W, offset, "", mask) Y = Mul (C, s)',
+        "mask": 'M = Mul (mask, s) Y = DeformConv (X, W, offset, "", M)',
+    }
+    model = parser.parse_model(f"""<ir_version: 9, opset_import: ["" : 19]>
+        g (float16[1,64,3,3] X, float16[1,18,1,1] offset, float16[1,9,1,1] mask)
+        => (float16[1,8,1,1] Y) {{ {body[scaled]} }}""")
+    arrays = {"W": Draw(0).normal(8, 64, 3, 3, deviation=0.02), "s": np.array([scale])}
+    model.graph.initializer.extend(
+        numpy_helper.from_array(np.float16(x), n) for n, x in arrays.items()
+    )
+    assert (
+        "Mul" not in [node.op_type for node in ortdeform.optimize(model).graph.node]
+    ) == is_folded
+
+
+def test_a_batch_normalisation_that_trains_goes_on_training():
+    training = "BatchNormalization <training_mode = 1>"
+    body = f"""C = {CONV} (X, W, offset) R = Relu (C)
+        Y, a, b = {training} (R, gain, shift, mean, variance)"""
+    assert remaining(model_of(body)) == ["BatchNormalization"]

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 import ortdeform
 from ortdeform.cli import app
-from ortdeform_torch import DeformConv2d, DeformPSRoIPool, DeformRoIPool, export
+from ortdeform_torch import DeformConv2d, DeformPSRoIPool, DeformRoIPool, deform_psroi_pool, export
 from pictures import SCENES, passthrough
 
 GRID = np.array([(x, y) for y in (-1, 0, 1) for x in (-1, 0, 1)])
@@ -158,3 +158,16 @@ def test_the_command(demo_model, tmp_path, options, cause):
 def test_a_plain_model_is_refused():
     with pytest.raises(ValueError, match="no deformable node"):
         ortdeform.plot(passthrough(), SCENES[0])
+
+
+def test_position_sensitive_bins_take_the_cells_that_the_kernel_does(tmp_path):
+    pool = DeformPSRoIPool(1, 1, 22, spatial_scale=0.5)
+    offset = torch.zeros(1, 2, 22, 22)
+    offset[0, 0] = torch.arange(22) / 100
+    pool.forward = lambda x, rois: deform_psroi_pool(
+        x[:, :1], rois, offset.expand(2, -1, -1, -1), 1, 1, 22, 0, 1, 0.5
+    )
+    figure = ortdeform.plot(exported(Pooled(pool), tmp_path), Image.new("RGB", (160, 128)))
+    regular, moved = map(boxes_of, figure.axes)
+    cells = (moved - regular)[:22, 0] / (0.1 * 41 / 100)
+    np.testing.assert_allclose(cells, [*range(13), 12, *range(14, 22)], atol=1e-3)  # As in MXNet.

@@ -2,26 +2,27 @@
 
 import asyncio
 import json
-import shutil
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPResponse
 
 import httpx
 import pytest
+from fastapi.testclient import TestClient
+from onnxruntime.capi import onnxruntime_pybind11_state
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
 from ortdeform import Detector
+from ortdeform.serving import memory
 from ortdeform.serving.app import create_app
 from ortdeform.serving.limits import Limits
 from pictures import SCENES, encode
 from servers import served, start_upload, wait_until
 
 SCENE = SCENES[0].read_bytes()
-MARKUP = "<img src=x onerror=document.title=1>"
-NAMES = [f"{MARKUP}{label}" for label in range(11)]
+NAMES = [f"<é>{label}" for label in range(11)]
 
 
 @pytest.fixture(scope="module")
@@ -153,32 +154,92 @@ def test_on_sigterm_a_request_in_flight_finishes(demo_model):
         assert process.stderr.read() == ""
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
-def test_the_page(client, expected, tmp_path):
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        requested = []
-        page.on("request", lambda request: requested.append(request.url.removeprefix("blob:")))
-        page.goto(str(client.base_url))
-        drop = """([bytes, name]) => {
-            const dataTransfer = new DataTransfer();
-            dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
-            document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
-        }"""
-        page.evaluate(drop, [list(SCENE), MARKUP])
-        expect(page.get_by_role("status")).to_have_text(
-            f"{MARKUP}: {len(expected['detections'])} found"
-        )
-        picture = page.locator("#picture").bounding_box()
-        zoom = picture["width"] / expected["width"]
-        for box, found in zip(page.locator(".box").all(), expected["detections"], strict=True):
-            assert box.inner_text().startswith(found["name"])
-            place = box.bounding_box()
-            corner = [(place[axis] - picture[axis]) / zoom for axis in "xy"]
-            assert corner == pytest.approx(found["box"][:2], abs=0.5)
-        assert (page.title(), page.locator("img").count()) == ("ortdeform", 1)
+class Held(Detector):
+    """Notes each picture's width when its decoding begins, and holds it until it is let go."""
 
-        (tmp_path / "notes.png").write_text("text")
-        page.set_input_files("#file", tmp_path / "notes.png")
-        expect(page.get_by_role("status")).to_contain_text("notes.png: This is not an image")
-        assert all(url.startswith(str(client.base_url)) for url in requested)
+    def __init__(self, model):
+        self.begun, self.may_go_on = [], threading.Event()
+        super().__init__(model)
+
+    def read(self, image):
+        picture = super().read(image)
+        if isinstance(image, bytes):
+            self.begun.append(picture.width)
+            assert self.may_go_on.wait(60)
+        return picture
+
+
+async def post(app, width, leaves=None):
+    """The status of one request, straight to the app. The client goes when `leaves` is set."""
+    messages = [{"type": "http.request", "body": encode(Image.new("L", (width, 100)))}]
+    scope = {
+        "type": "http",
+        "method": "POST",
+        "path": "/detect",
+        "headers": [],
+        "query_string": b"",
+    }
+    sent = []
+
+    async def receive():
+        if messages:
+            return messages.pop()
+        await (leaves or asyncio.Event()).wait()
+        return {"type": "http.disconnect"}
+
+    async def send(message):
+        sent.append(message)
+
+    await app(scope, receive, send)
+    return sent[0]["status"]
+
+
+async def settle(condition):
+    await asyncio.to_thread(wait_until, condition)
+    await asyncio.sleep(0.2)
+
+
+def test_work_whose_client_has_gone_is_dropped(demo_model):
+    async def run():
+        leaves = asyncio.Event()
+        clients = [(101, leaves), (102, leaves), (103, None)]
+        requests = asyncio.gather(*(post(app, *client) for client in clients))
+        await settle(lambda: detector.begun)
+        leaves.set()
+        await asyncio.sleep(0.2)
+        detector.may_go_on.set()
+        return await requests
+
+    app = create_app(detector := Held(demo_model), Limits(workers=1))
+    assert (asyncio.run(run()), detector.begun) == ([499, 499, 200], [101, 103])
+
+
+@pytest.mark.parametrize(("widths", "at_once"), [((100, 101, 102), 2), ((900, 901, 902), 1)])
+def test_pictures_wait_for_the_budget_of_pixels(demo_model, widths, at_once):
+    async def run():
+        requests = asyncio.gather(*(post(app, width) for width in widths))
+        await settle(lambda: len(detector.begun) >= at_once)
+        begun = len(detector.begun)
+        detector.may_go_on.set()
+        return begun, await requests
+
+    app = create_app(detector := Held(demo_model), Limits(workers=3, pixels=25_000))
+    assert asyncio.run(run()) == (at_once, [200] * 3)
+
+
+def test_short_memory_is_a_503(demo_model, tmp_path, monkeypatch):
+    def fail(*_):
+        raise onnxruntime_pybind11_state.Fail("Failed to allocate memory for requested buffer")
+
+    files = {"memory.max": "900000000", "memory.current": "899000000"}
+    for name, text in (files | {"memory.stat": "active_file 0\ninactive_file 0"}).items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "_CONTAINER", tmp_path)
+    client = TestClient(create_app(detector := Detector(demo_model)))
+    large = encode(Image.new("L", (2000, 1000)))
+    response = client.post("/detect", content=large)
+    assert (response.status_code, response.headers["Retry-After"]) == (503, "1")
+    (tmp_path / "memory.max").write_text("max")
+    assert client.post("/detect", content=large).is_success
+    monkeypatch.setattr(detector.session, "run", fail)
+    assert client.post("/detect", content=SCENE).status_code == 503

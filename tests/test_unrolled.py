@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -6,6 +8,7 @@ import pytest
 import torch
 import torchvision
 from onnx import numpy_helper
+from onnxruntime.quantization import QuantFormat, quantize_dynamic, quantize_static
 from torch import nn
 
 import ortdeform
@@ -143,3 +146,46 @@ def test_a_value_that_others_read_survives():
     results = ortdeform.session(model).run(None, feed), run_stock(model, feed)
     for actual, expected in zip(*results, strict=True):
         assert_close(actual, expected)
+
+
+def test_a_constant_that_varies_is_not_judged_by_a_few_pixels(tmp_path):
+    model = export_unrolled(Layer(padding=1).eval(), torch.randn(1, 6, 9, 9))
+    (ones := np.ones((9, 9), np.float32))[4, 4] = 1.00001
+    model.graph.initializer.append(numpy_helper.from_array(ones, "nearly_ones"))
+    first(model, "Sub").input[1], subtrahend = "scaled", first(model, "Sub").input[1]
+    scale = onnx.helper.make_node("Mul", [subtrahend, "nearly_ones"], ["scaled"])
+    model.graph.node.insert(list(model.graph.node).index(first(model, "Sub")), scale)
+    onnx.save(model, path := tmp_path / "model.onnx")
+    assert "varies from place to place" in ortdeform.optimize_file(path, path)[0].detail
+
+
+@pytest.mark.parametrize("tamper", [None, reflect_the_border, drop_a_corner])
+def test_a_larger_layer_is_judged_without_running_its_gathers(tamper, monkeypatch):
+    model = export_unrolled(Layer((5, 5), padding=2).eval(), torch.randn(2, 6, 40, 50))
+    if tamper:
+        tamper(model)
+    opened, open_session = [], onnxruntime.InferenceSession
+
+    def spy(content, *args):
+        opened.extend(op_types(onnx.load_from_string(content)))
+        return open_session(content, *args)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", spy)
+    assert (bool(plugin_nodes(ortdeform.optimize(model))), opened) == (not tamper, ["DeformConv"])
+
+
+@pytest.mark.parametrize("form", [None, QuantFormat.QDQ, QuantFormat.QOperator])
+def test_a_layer_that_quantisation_has_changed_is_reported(form, tmp_path, caplog):
+    x, path = torch.randn(1, 6, 9, 9), tmp_path / "model.onnx"
+    onnx.save(export_unrolled(Layer(padding=1).eval(), x), path)
+    if form is None:
+        quantize_dynamic(path, path)
+    else:
+        feeds = iter([{"x": x.numpy()}])
+        quantize_static(path, path, SimpleNamespace(get_next=lambda: next(feeds, None)), form)
+    (note,) = (
+        n for n in ortdeform.optimize_file(path, tmp_path / "out.onnx") if "unrolled" in n.detail
+    )
+    assert note.action == "left"
+    ortdeform.session(path)
+    assert note.detail in caplog.text

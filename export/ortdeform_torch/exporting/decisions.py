@@ -124,7 +124,7 @@ class Watcher(TorchScriptWriter):
         elif origin == Origin.DATA and self._selects(name, args, kwargs):
             origin = Origin.DATA_EVEN_IN_SHAPE
 
-        if origin and name in _CONVERSIONS:
+        if origin and name in _CONVERSIONS and not isinstance(result, Tensor):
             return self._decide(origin, result)
         if (
             origin == Origin.DATA_EVEN_IN_SHAPE

@@ -88,7 +88,7 @@ class Example:
         self.tied_share = recorder.tied_share
         results = [*self.outputs, *(call.output for call in self.calls)]
         self.has_nan = recorder.met_nan or any(result.isnan().any() for result in results)
-        self.most_steps = 100 * recorder.steps + 100_000
+        self.most_steps = 50 * recorder.steps + 10_000
         """For inputs made from these, on which a loop of the model's may never end."""
 
     def varied(self, label: str, inputs: Sequence[Tensor]) -> "Example":

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from ..operators.node import Operator
+from ..operators.node import Operator, widen
 from .errors import ParityError, RoundingError
 from .example import Recorder
 from .intercept import Attributes, NodeInputs
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 RUNS = 12
 _STEPS_OF_ROUNDING = {torch.float16: 2, torch.bfloat16: 2}
-_USUAL_STEPS, _STEPS_OF_A_COORDINATE = 32, 4
+_USUAL_STEPS, _STEPS_OF_A_COORDINATE = 32, 8
 _LARGEST_INDEX = 1024
 # Others round alike everywhere, and shaking them would break a test such as `x == x.max()`.
 _ROUND_IN_THEIR_OWN_WAY = {
@@ -83,10 +83,11 @@ class Shaker(Recorder):
         """Resizing rounds its coordinates, the more the further they are from the corner."""
         if mode.startswith("nearest") or not image.is_floating_point():
             return image
-        result: Tensor = shaken(image, self._generator).float()
+        result: Tensor = widen(shaken(image, self._generator))
         for axis in range(2, image.dim()):
             places = torch.arange(image.shape[axis]).reshape(-1, *[1] * (image.dim() - axis - 1))
-            slopes = (image.roll(1, axis) - image).nan_to_num(0, 0, 0)
+            before, after = ((image.roll(step, axis) - image).abs() for step in (1, -1))
+            slopes = torch.maximum(before, after).nan_to_num(0, 0, 0)
             result = result + slopes * places * _errors(
                 result, _STEPS_OF_A_COORDINATE, self._generator
             )

@@ -23,14 +23,10 @@ def keep_old_meanings(model: ir.Model) -> None:
 def _make_empty_mask(dropout: ir.Node, opset: int) -> None:
     """The mask was all zeros, and is now all ones."""
     x, mask = dropout.inputs[0], dropout.outputs[1]
-    assert x is not None
     if mask.uses() or mask.is_graph_output():
         insert = Inserter(dropout)
-        zeros = insert("Less", x, x)
-        if opset < 10:  # It had the data's type.
-            if (dtype := mask.dtype or x.dtype or dropout.outputs[0].dtype) is None:
-                raise OpsetError(f"the type of the Dropout mask {mask.name!r} is not known")
-            zeros = insert("Cast", zeros, to=int(dtype))
+        # Until opset 10 it had the data's type.
+        zeros = insert("Clip", x, min=0.0, max=0.0) if opset < 10 else insert("Less", x, x)
         zeros.name, zeros.type, zeros.shape = mask.name, mask.type, mask.shape
         mask.replace_all_uses_with(zeros, replace_graph_outputs=True)
     dropout.resize_outputs(1)
