@@ -1,6 +1,6 @@
 # The checks that need more than .venv. The Makefile includes this, and docs/testing.md lists them.
 .PHONY: sanitize sanitize-threads fuzz test-libraries test-packages
-.PHONY: test-platforms test-runtimes test-old-torch test-arm
+.PHONY: test-platforms test-runtimes test-oldest test-arm
 
 CASES ?= 100000
 FUZZ_SECONDS ?= 600
@@ -34,7 +34,7 @@ test-libraries: .venv/installed build/mmcv/installed build/detectron2/installed 
 test-packages: dist
 	$(BIN)/pytest tests/platforms/test_packages.py
 
-test-platforms: test-runtimes test-old-torch test-arm
+test-platforms: test-runtimes test-oldest test-arm
 
 RUNTIMES := 1.17.3 1.20.1 1.23.2 1.25.0
 OPERATOR_TESTS := $(addprefix tests/test_,parity.py odd_values.py refusals.py int8.py)
@@ -49,9 +49,12 @@ test-runtimes: .venv/installed $(addprefix build/onnxruntime-,1.16.3 $(RUNTIMES)
 	  PYTHONPATH=$$folder $(BIN)/pytest -q $(OPERATOR_TESTS) $(FILE_TESTS) -k '$(ON_ANY_RUNTIME)' || exit; \
 	done
 
-test-old-torch: build/old-torch/installed
-	build/old-torch/bin/python -m pytest tests/platforms/test_written_files.py \
-	  $(addprefix tests/test_,export.py export_check.py faster_rcnn.py conversion.py layers.py)
+# These test the kernels, which no Python package changes.
+NOT_ON_THE_OLDEST := cmake cuda_build cuda_kernels parity odd_values int8 refusals references
+
+test-oldest: build/oldest/installed
+	OMP_NUM_THREADS=1 build/oldest/bin/python -m pytest --numprocesses 2 --dist loadfile tests \
+	  tests/platforms/test_written_files.py $(NOT_ON_THE_OLDEST:%=--ignore tests/test_%.py) -k 'not emulated'
 
 ARM := -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_EXE_LINKER_FLAGS=-static
 
@@ -70,13 +73,13 @@ build/onnxruntime-cpp:
 
 PACKAGES_mmcv := 'mmcv=2.2.0=cpu*' mmdet=3.3.0 torchvision
 PACKAGES_detectron2 := 'detectron2=0.6=cpu*'
-PACKAGES_old-torch := 'pytorch=2.9.1=cpu*' 'torchvision=0.24.1=cpu*'
-ENVIRONMENTS := $(addprefix build/,mmcv detectron2 old-torch)
+PACKAGES_oldest := 'pytorch=2.9.1=cpu*' 'torchvision=0.24.1=cpu*'
+ENVIRONMENTS := $(addprefix build/,mmcv detectron2)
 
-$(ENVIRONMENTS:=/bin/pip): build/%/bin/pip:
+$(ENVIRONMENTS:=/bin/pip) build/oldest/bin/pip: build/%/bin/pip:
 	$(CONDA_CREATE) --prefix ./build/$* python=3.12 pip $(PACKAGES_$*)
 
-# They all have one Python, so they share one wheel.
+# They have one Python, so they share one wheel.
 build/wheel/built: $(SOURCES) | build/mmcv/bin/pip
 	build/mmcv/bin/pip wheel --quiet --no-deps --wheel-dir $(@D) . -C cmake.define.ORTDEFORM_CUDA=OFF
 	touch $@
@@ -84,4 +87,14 @@ build/wheel/built: $(SOURCES) | build/mmcv/bin/pip
 $(ENVIRONMENTS:=/installed): build/%/installed: build/wheel/built | build/%/bin/pip
 	$(@D)/bin/pip uninstall --quiet --yes ortdeform
 	$(@D)/bin/pip install --quiet pytest "$$(ls $(<D)/*.whl)[cpu,torch]"
+	touch $@
+
+# Each floor in pyproject.toml, but for ONNX Runtime's, which test-runtimes has.
+build/oldest/installed: $(SOURCES) | build/oldest/bin/pip
+	grep -oE '"[a-z0-9-]+(\[[a-z]+\])?>=[0-9.]+"' pyproject.toml | grep -v onnxruntime | \
+	  sed -E 's/"|\[.*\]//g; s/>=/==/' > $(@D)/floors.txt
+	$(@D)/bin/pip install --quiet --constraint $(@D)/floors.txt scikit-build-core pybind11
+	$(@D)/bin/pip install --quiet --constraint $(@D)/floors.txt --no-build-isolation \
+	  '.[cpu,plot,ray,train]' -C cmake.define.ORTDEFORM_CUDA=OFF -C build-dir=$(@D)/build \
+	  deform-conv2d-onnx-exporter httpx onnxruntime-extensions openvino playwright pytest pytest-xdist safetensors tifffile
 	touch $@

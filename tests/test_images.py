@@ -227,6 +227,13 @@ SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 CMYK, JPEG = COLOUR.convert("CMYK"), encode(COLOUR, "JPEG")
 
 
+def tiff_whose_description_overruns():
+    right, wrong = (struct.pack("<HHI", 270, 2, length) for length in (10, 10**9))
+    content = encode(COLOUR, "TIFF", description=9 * "x")
+    assert right in content
+    return content.replace(right, wrong)
+
+
 def jpeg_with(marker, data):
     return JPEG[:2] + bytes([0xFF, marker]) + struct.pack(">H", len(data) + 2) + data + JPEG[2:]
 
@@ -246,6 +253,7 @@ def jpeg_with(marker, data):
                 chunk(b"zTXt", b"Comment\0\0" + zlib.compress(bytes(5_000_000))),
             )
         ],
+        (tiff_whose_description_overruns(), encode(COLOUR)),
         (jpeg_with(0xE0, b"JFIF\0"), JPEG),
         (jpeg_with(0xE2, b"ICC_PROFILE\0"), JPEG),
         (jpeg_with(0xE2, b"MPF\0junk"), JPEG),

@@ -11,9 +11,9 @@ from typing import IO, Any, TypeVar
 import numpy as np
 import pillow_heif
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import Image, ImageCms, UnidentifiedImageError
 
-from .containers import without_metadata
+from .containers import orientation_in, without_metadata
 from .depth import array_as_bytes, load_as_bytes
 from .errors import ImageError, ImageTooLargeError, NotAnImageError
 from .strips import Box, by_strips
@@ -108,7 +108,9 @@ def _with_plain_errors() -> Iterator[None]:
 
 def _decode(image: Image.Image, file: IO[bytes] | None, bit_depth: int | None) -> Image.Image:
     picture = _as_rgb(load_as_bytes(image, file, bit_depth))
-    turn = _turn_of(image)  # After loading, in which a TIFF turns itself.
+    # After loading, in which a TIFF turns itself. Pillow's `exif_transpose` would write all tags
+    # anew, and fail on those that cameras mistype.
+    turn = _TURN_FOR_ORIENTATION.get(orientation_in(image.getexif))
     if picture is not image:
         picture.info = {}  # The picture may be read again, and must not be turned twice.
         if file is not None:
@@ -117,14 +119,6 @@ def _decode(image: Image.Image, file: IO[bytes] | None, bit_depth: int | None) -
         picture = picture.transpose(turn)
         picture.info = {}
     return picture
-
-
-def _turn_of(image: Image.Image) -> Image.Transpose | None:
-    """Pillow's `exif_transpose` writes all tags anew, and fails on those that cameras mistype."""
-    try:
-        return _TURN_FOR_ORIENTATION.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    except Exception:  # Tags that cannot be read turn nothing in a viewer either.
-        return None
 
 
 def _from_array(source: NDArray[Any], bit_depth: int | None) -> Image.Image:

@@ -16,6 +16,8 @@ def keep_old_meanings(model: ir.Model) -> None:
     for node in list(model.graph.all_nodes()):
         if is_standard(node, "Dropout") and opset < 12 and len(node.outputs) == 2:
             _make_empty_mask(node, opset)
+        elif is_standard(node, "Hardmax") and opset < 13:
+            _flatten_for_hardmax(node)
         elif is_standard(node, "Scan") and opset < 9:
             raise OpsetError("its Scan has a batch axis, which later ones lack")
 
@@ -30,6 +32,19 @@ def _make_empty_mask(dropout: ir.Node, opset: int) -> None:
         zeros.name, zeros.type, zeros.shape = mask.name, mask.type, mask.shape
         mask.replace_all_uses_with(zeros, replace_graph_outputs=True)
     dropout.resize_outputs(1)
+
+
+def _flatten_for_hardmax(hardmax: ir.Node) -> None:
+    """It took all the axes from `axis` on as one."""
+    insert, x, axis = Inserter(hardmax), hardmax.inputs[0], hardmax.attributes.get_int("axis", 1)
+    if axis == -1:
+        return
+    rows = insert("Flatten", x, axis=axis)
+    hardmax.op_type = "Reshape"
+    hardmax.attributes.clear()
+    hardmax.resize_inputs(2)
+    hardmax.replace_input_with(0, insert("Hardmax", rows, axis=1))
+    hardmax.replace_input_with(1, insert("Shape", x))
 
 
 def restore_old_resizing(graph: ir.Graph) -> None:
