@@ -20,6 +20,7 @@ from ortdeform.bench.timing import describe_machine
 from scaling import peak_resident_bytes, resident_bytes
 
 _SIZE, _AT_ONCE, _CAP = (8888, 8888), 8, 4 << 30
+_AVIF_SIZE = 5900, 5900  # Pillow cannot read the larger ones that it writes.
 _FORMS = {
     "1-bit PNG": ("1", "PNG"),
     "16-bit PNG": ("I;16", "PNG"),
@@ -27,7 +28,7 @@ _FORMS = {
     "JPEG": ("RGB", "JPEG"),
     "CMYK JPEG": ("CMYK", "JPEG"),
     "WebP": ("RGB", "WEBP"),
-    "AVIF": ("RGB", "AVIF"),
+    "AVIF of 35 megapixels": ("RGB", "AVIF"),
     "HEIC": ("RGB", "HEIF"),
 }
 
@@ -72,7 +73,7 @@ def main(model: Path, threads: int = 2) -> None:
     rows, processes = [], multiprocessing.get_context("spawn")
     with tempfile.TemporaryDirectory() as folder, processes.Pool(1, maxtasksperchild=1) as fresh:
         for name, (mode, format) in _FORMS.items():
-            Image.new(mode, _SIZE).save(
+            Image.new(mode, _AVIF_SIZE if format == "AVIF" else _SIZE).save(
                 picture := Path(folder, name), format, exif=turned.tobytes()
             )
             job = model, picture, threads

@@ -53,7 +53,8 @@ test-runtimes: .venv/installed $(addprefix build/onnxruntime-,1.16.3 $(RUNTIMES)
 NOT_ON_THE_OLDEST := cmake cuda_build cuda_kernels parity odd_values int8 refusals references
 
 test-oldest: build/oldest/installed
-	OMP_NUM_THREADS=1 build/oldest/bin/python -m pytest --numprocesses 2 --dist loadfile tests \
+	LD_LIBRARY_PATH=$(CURDIR)/build/oldest/lib OMP_NUM_THREADS=1 \
+	  build/oldest/bin/python -m pytest --numprocesses 2 --dist loadfile tests \
 	  tests/platforms/test_written_files.py $(NOT_ON_THE_OLDEST:%=--ignore tests/test_%.py) -k 'not emulated'
 
 ARM := -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_EXE_LINKER_FLAGS=-static

@@ -157,6 +157,7 @@ def loop_that_zeros_never_leave(net, x):
 )
 def test_a_harmless_decision_still_exports(path, caplog, function):
     assert_exports(Layers(function).eval(), [(X,), (3 * X,)], path, dynamo=False)
+    assert torch.is_grad_enabled()
     assert bool(caplog.text) == (function is loop_that_zeros_never_leave)
 
 

@@ -35,7 +35,7 @@ def one_at_a_time(function: Callable[Arguments, Result]) -> Callable[Arguments, 
 @contextlib.contextmanager
 def contained(verbose: bool) -> Iterator[None]:
     """Turn any failure into an ExportError. An exporter that may be passed over stays quiet."""
-    with torch.random.fork_rng(devices=[]), contextlib.nullcontext() if verbose else quiet():
+    with keeping_torchs_state(), contextlib.nullcontext() if verbose else quiet():
         try:
             yield
         except Exception as error:
@@ -44,6 +44,13 @@ def contained(verbose: bool) -> Iterator[None]:
                 cause = cause.__cause__
             summary = textwrap.shorten(str(cause).strip().partition("\n\n")[0], 400)
             raise ExportError(f"tracing failed with {type(cause).__name__}: {summary}") from error
+
+
+@contextlib.contextmanager
+def keeping_torchs_state() -> Iterator[None]:
+    """A run that we break off may not get to the end of its own `no_grad`."""
+    with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(torch.is_grad_enabled()):
+        yield
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from ..adapters import adapted_functions
 from ..operators.deform_conv import deform_conv_node
 from ..operators.node import OPERATORS, Operator
+from .containment import keeping_torchs_state
 
 NodeInputs = Sequence[Tensor | None]
 Attributes = Mapping[str, Any]
@@ -59,7 +60,12 @@ class EagerInterceptor(Interceptor):
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        with torch.compiler.set_stance("force_eager"), adapted_functions(self.choose), self:
+        with (
+            keeping_torchs_state(),
+            torch.compiler.set_stance("force_eager"),
+            adapted_functions(self.choose),
+            self,
+        ):
             yield
 
     def pass_on(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

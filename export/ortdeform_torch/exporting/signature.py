@@ -83,7 +83,7 @@ class Signature:
         return [leaf for _, leaf in self._run_reference(inputs)]
 
     def _run_reference(self, inputs: Sequence[Tensor]) -> list[tuple[KeyPath, Any]]:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        with torch.no_grad():
             return self._call(self._reference, [tensor.clone() for tensor in inputs])
 
     def _bind(self, args: tuple[Any, ...] | Tensor) -> dict[str, Any]:

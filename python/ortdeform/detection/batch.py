@@ -53,7 +53,7 @@ def detect_files(
     is_quiet = out.isatty() or not console.is_terminal
     progress = Progress(console=console, transient=True, redirect_stdout=False, disable=is_quiet)
     out.write("[" if coco else "")
-    with ThreadPoolExecutor(_WORKERS) as pool, progress:
+    with ThreadPoolExecutor(_WORKERS) as pool, contextlib.nullcontext() if is_quiet else progress:
         results = progress.track(pool.map(records_of, images), len(images), description="Detecting")
         try:
             for image, records in zip(images, results, strict=True):

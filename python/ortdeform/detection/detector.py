@@ -15,6 +15,7 @@ from ..providers import providers_for
 from ..runtime import session
 from .depth import expect_bit_depth
 from .errors import ImageError
+from .heap import give_back
 from .image_input import LARGE_PIXELS, ImageInput, Prepared
 from .images import MAX_PIXELS, ImageSource, read_image
 from .metadata import ClassNames, Metadata, expect_normalised_once, read_class_names
@@ -93,7 +94,7 @@ class Detector:
             self._input.heed_own_resizing(model)
 
     def __call__(self, image: ImageSource) -> Detections:
-        return self._detect(self.read(image))
+        return self._find(image)[0]
 
     def read(self, image: ImageSource) -> Image.Image:
         """The upright RGB picture in which the boxes lie."""
@@ -101,13 +102,13 @@ class Detector:
 
     def describe(self, image: ImageSource) -> dict[str, Any]:
         """The same as plain data for JSON, with the picture's size and the classes' names."""
-        picture = self.read(image)
-        found = zip(*(array.tolist() for array in self._detect(picture)), strict=True)
+        arrays, (width, height) = self._find(image)
+        found = zip(*(array.tolist() for array in arrays), strict=True)
         detections = [
             {"box": box, "score": score, "label": label, "name": self.name_of(label)}
             for box, score, label in found
         ]
-        return {"width": picture.width, "height": picture.height, "detections": detections}
+        return {"width": width, "height": height, "detections": detections}
 
     def name_of(self, label: int) -> str:
         if self.class_names is None:
@@ -118,6 +119,13 @@ class Detector:
                 "The first names label 0, which is the background in torchvision's detectors"
             )
         return self.class_names[label]
+
+    def _find(self, image: ImageSource) -> tuple[Detections, tuple[int, int]]:
+        picture = self.read(image)
+        found, size = self._detect(picture), picture.size
+        del picture
+        give_back(size[0] * size[1])
+        return found, size
 
     def _detect(self, picture: Image.Image) -> Detections:
         prepared = self._input.prepare(picture)

@@ -10,6 +10,7 @@ from .old_operators import OpsetError, keep_old_meanings, restore_old_resizing
 _LARGEST_SHAPE_LIKE = 64  # The converter may read a tensor of so many values, but no weights.
 _CONVERTER_ERRORS = (
     EncodeError,
+    IndexError,
     RuntimeError,
     onnx.checker.ValidationError,
     onnx.shape_inference.InferenceError,

@@ -15,7 +15,7 @@ from .reading import constant_of
 from .single_node import single_node_model
 
 _TOLERANCES = {ir.DataType.FLOAT: 1e-4, ir.DataType.FLOAT16: 1e-2}
-_SAMPLES, _FEWEST_PIXELS = 1 << 16, 12
+_SAMPLES, _FEWEST_PIXELS = 1 << 14, 12
 
 
 class Doubt(Exception):

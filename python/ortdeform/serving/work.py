@@ -8,6 +8,7 @@ from typing import Any
 from PIL import Image
 
 from ..detection.detector import Detector
+from ..detection.heap import give_back
 from ..detection.images import count_pixels
 from .memory import PixelBudget, expect_room_for
 
@@ -29,7 +30,9 @@ def answer_for(
         if dropped.is_set():
             return None
         expect_room_for(pixels)
-        return _describe(content, detector, with_preview, dropped)
+        answer = _describe(content, detector, with_preview, dropped)
+        give_back(pixels)
+        return answer
 
 
 def _describe(
