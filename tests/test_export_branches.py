@@ -130,6 +130,21 @@ def test_a_level_that_the_example_does_not_use(path):
     assert_exports(Pyramid(skips_empty_levels=False), [(X, small), (X, mixed)], path, dynamo=False)
 
 
+def test_levels_that_the_example_all_uses_may_be_skipped_for_other_boxes(path):
+    # Two on each level: for one, PyTorch's exporter freezes the assignment's shape.
+    small, mixed = (torch.tensor(2 * [[0, 1, 1, 5, 5], [0, 2, 2, side, 9.0]]) for side in (9, 30))
+    examples, options = [(X, mixed), (X, small)], {"check_args": [(X, small)], "dynamo": False}
+    assert_exports(Pyramid(skips_empty_levels=True), examples, path, **options)
+
+
+def test_another_branch_may_come_to_the_same_outputs_by_other_calls(path):
+    def pad_if_small(net, x):
+        return net.usual(F.pad(x, (0, 0, 0, 4)))[:, :, :-4] if x.shape[2] < 8 else net.usual(x)
+
+    examples, shapes = [(X,), (X[:, :, :5],)], ({2: "height"},)
+    assert_exports(Layers(pad_if_small), examples, path, dynamic_shapes=shapes, dynamo=False)
+
+
 def with_guards(net, x):
     assert x.min() > -1000
     if not torch.isfinite(x).all():

@@ -2,10 +2,10 @@
 
 import logging
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from torch import Tensor, nn
@@ -118,37 +118,34 @@ def export(
     tracers = {"dynamo": trace_with_dynamo, "torchscript": trace_with_torchscript}
     if dynamo is not None:
         del tracers["torchscript" if dynamo else "dynamo"]
-    failures: dict[str, ExportError] = {}
-    data_name = unused_data_name(path)
-    for name, tracer in tracers.items():
+
+    def attempt(exporter: str, draft: Path, scratch: Path) -> ExportReport:
+        traced, data = tracers[exporter](request, scratch), unused_data_name(path)
+        write(traced, draft, precision, data)
         differences, int8_errors = {}, {}
-        try:
-            with (
-                draft_of(path, inputs) as draft,
-                tempfile.TemporaryDirectory(dir=draft.parent) as folder,
-            ):
-                traced = tracer(request, Path(folder))
-                write(traced, draft, precision, data_name)
-                has_data = draft.with_name(data_name).exists()
-                if check:
-                    exact, unfused = draft, Path(folder, "unfused.onnx")
-                    write(traced, unfused, None, "unfused.data")
-                    if precision == "int8":
-                        write(traced, exact := Path(folder, "exact.onnx"), "float32", "exact.data")
-                        int8_errors = relative_errors(draft, exact, signature)
-                    file_check = FileCheck(exact, unfused, signature, tolerance)
-                    run_trials(file_check, examples, request, freezes_data=name == "torchscript")
-                    differences = file_check.differences
-        except ExportError as failure:
-            failures[name] = failure
-            continue
-        data_path = Path(path).with_name(data_name) if has_data else None
-        if has_data and data_name != f"{Path(path).name}.data":
+        if check:
+            exact, unfused = draft, scratch / "unfused.onnx"
+            write(traced, unfused, None, "unfused.data")
+            if precision == "int8":
+                write(traced, exact := scratch / "exact.onnx", "float32", "exact.data")
+                int8_errors = relative_errors(draft, exact, signature)
+            file = FileCheck(exact, unfused, signature, tolerance)
+            differences = run_trials(file, examples, request, exporter == "torchscript")
+        data_path = Path(path).with_name(data) if draft.with_name(data).exists() else None
+        if data_path and data != f"{Path(path).name}.data":
             logger.warning(
                 "The weights are in %s: another model may read the older data", data_path
             )
         references = _references(examples)
-        return ExportReport(Path(path), name, differences, references, int8_errors, data_path)
+        return ExportReport(Path(path), exporter, differences, references, int8_errors, data_path)
+
+    failures: dict[str, ExportError] = {}
+    for name in tracers:
+        try:
+            with draft_of(path, inputs) as draft, TemporaryDirectory(dir=draft.parent) as scratch:
+                return attempt(name, draft, Path(scratch))
+        except ExportError as failure:
+            failures[name] = failure
 
     # A mismatch says more than a failure to trace, so it leads.
     ranked = sorted(failures.items(), key=lambda item: not isinstance(item[1], ParityError))

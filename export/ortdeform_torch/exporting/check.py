@@ -37,23 +37,26 @@ class FileCheck:
         wanted = fused_results.union(*(node.places_to_tap() for node in self._nodes))
         self._taps = Taps(unfused, wanted, signature)
         self._fused_taps = Taps(path, fused_results, signature)
-        self.differences: dict[str, float] = {}
-        """The largest so far, for each output and deformable node."""
         self.unreached = list(self._nodes)
         """Those in branches that no example has taken."""
 
-    def check(self, example: Example) -> None:
+    def check(self, example: Example, with_all_nodes: bool) -> dict[str, float]:
+        """Return the largest difference for each output and deformable node, or raise.
+
+        Without `with_all_nodes`, only those are compared that no example has reached before.
+        """
         sensitivity = Sensitivity(example, self._tolerance)
         found = self._check_outputs(sensitivity)
+        if not (with_all_nodes or self.unreached):
+            return found
         values = self._taps(example.inputs)
         nodes = NodeCheck(values, sensitivity, self._tolerance)
-        for node in self._nodes:
+        for node in self._nodes if with_all_nodes else self.unreached:
             if differences := nodes.differences(node):
                 found[node.name] = max(*differences, found.get(node.name, 0))
         self._check_fused(example, values)
         self.unreached = [node for node in self.unreached if not values[node.output]]
-        for name, difference in found.items():
-            self.differences[name] = max(self.differences.get(name, 0), difference)
+        return found
 
     def reaches_more(self, inputs: Sequence[Tensor]) -> bool:
         try:

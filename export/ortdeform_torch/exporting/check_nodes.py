@@ -88,6 +88,8 @@ class NodeCheck:
 
     def _match(self, node: DeformableNode, turn: int) -> float:
         """That is usually the next call, but exporters drop and merge calls."""
+        if self._values[node.output][turn].numel() == 0:  # Eager may skip a call that has no RoIs.
+            return 0.0
         failures, count = [], len(self._calls)
         for index in ((self._next_call + step) % count for step in range(count)):
             if self._calls[index].operator.op_type == node.op_type:

@@ -126,16 +126,12 @@ class Watcher(TorchScriptWriter):
 
         if origin and name in _CONVERSIONS and not isinstance(result, Tensor):
             return self._decide(origin, result)
-        if (
-            origin == Origin.DATA_EVEN_IN_SHAPE
-            and name == "unbind"
-            and args[1:] in ((), (0,))
-            and not kwargs
-        ):
-            self._decide(origin, str(len(result)))  # A loop over it has that many turns.
+        unbinds_rows = name == "unbind" and args[1:] in ((), (0,)) and not kwargs
+        if unbinds_rows and origin == Origin.DATA_EVEN_IN_SHAPE:
+            self._decide(origin, f"{len(result)} turns")  # Of a loop. No other count can be forced.
         if origin == Origin.SIZES and name in _ORDERINGS:
-            self._note_threshold(*args)
-        for tensor in _tensors_in(args[0] if name == "__setitem__" else result):
+            self._note_threshold(*args, *kwargs.values())
+        for tensor in _tensors_in(_written_by(name, args, result)):
             self._origins[tensor] = max(origin, self._origin_of(tensor))
         return result
 
@@ -158,20 +154,16 @@ class Watcher(TorchScriptWriter):
         frame = next(f for f in _frames() if not f.f_code.co_filename.startswith(_NOT_THE_MODELS))
         if self._forced and self._forced[0] == len(self.decisions):
             value = self._forced[1]
-        kept = (
-            hash(value.tobytes()).to_bytes(8, signed=True)
-            if isinstance(value, np.ndarray)
-            else value
-        )
+        kept = f"array {hash(value.tobytes())}" if isinstance(value, np.ndarray) else value
         function = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
         site = Site(frame.f_code, frame.f_lineno, function)
         self.decisions.append(Decision(site, origin > Origin.SIZES, kept))
         return value
 
-    def _note_threshold(self, size: Tensor, other: object) -> None:
+    def _note_threshold(self, size: Tensor, other: Any, *_: object) -> None:
         is_a_limit = isinstance(other, int | float) and 1 < other < math.inf
         if is_a_limit and size.dim() == 0 and (value := float(size)) > 0:
-            self.size_ratios.add(other / value)  # type: ignore[operator]
+            self.size_ratios.add(other / value)
 
 
 class _Finished(BaseException):
@@ -181,6 +173,14 @@ class _Finished(BaseException):
 def _name_of(func: Callable[..., Any]) -> str:
     name = getattr(func, "__name__", "")
     return getattr(getattr(func, "__self__", None), "__name__", "") if name == "__get__" else name
+
+
+def _written_by(name: str, args: Sequence[Any], result: object) -> object:
+    """Writing into a view also writes into its base."""
+    is_in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+    return (
+        [args[0], args[0]._base] if is_in_place and args and isinstance(args[0], Tensor) else result
+    )
 
 
 def _tensors_in(value: object) -> Iterator[Tensor]:

@@ -40,8 +40,11 @@ def given_examples(signature: Signature, check_args: Sequence[tuple[Any, ...]]) 
 
 def run_trials(
     file: FileCheck, given: Sequence[Example], request: TraceRequest, freezes_data: bool
-) -> None:
-    """Raise if any input shows the file to be wrong. Only TorchScript `freezes_data`."""
+) -> dict[str, float]:
+    """Return the largest differences, or raise if any input shows the file to be wrong.
+
+    Only TorchScript `freezes_data`: the other exporter refuses to decide by it.
+    """
     trials = _Trials(file, given, request, freezes_data)
     for example in given:
         trials.check(example)
@@ -54,6 +57,7 @@ def run_trials(
     for group in groups.values():
         trials.try_other_sizes(group)
     trials.try_other_branches()
+    return trials.differences
 
 
 class _Trials:
@@ -62,19 +66,23 @@ class _Trials:
     ) -> None:
         self._file, self._given, self._request = file, given, request
         self._signature, self._freezes_data = request.signature, freezes_data
-        self._tried = {example.label for example in given}
+        self._tried: set[str] = set()
+        self.differences: dict[str, float] = {}
 
     @functools.cached_property
     def branches(self) -> Branches:
         return Branches(self._request, self._given[0])
 
-    def check(self, example: Example, is_a_bonus: bool = False) -> None:
-        """A bonus is an input that nobody asked for, which counts only if it is conclusive."""
-        if example.label in self._tried and example not in self._given:
+    def check(self, example: Example, is_a_bonus: bool = False, with_nodes: bool = False) -> None:
+        """A bonus is an input that nobody asked for, which counts only if it is conclusive. Its
+        nodes are not: another branch may come to the same outputs by other calls."""
+        if example.label in self._tried:
             return
         self._tried.add(example.label)
         try:
-            self._file.check(example)
+            for name, difference in self._file.check(example, with_nodes or not is_a_bonus).items():
+                if not (is_a_bonus and name in self.differences):  # Its values may be far larger.
+                    self.differences[name] = max(self.differences.get(name, 0), difference)
         except RoundingError as error:
             if not is_a_bonus:
                 raise ParityError(f"for {example.label}, {error}.") from error.__cause__
@@ -104,7 +112,10 @@ class _Trials:
         thresholds = [[scaling_by(ratio)] for ratio in ratios[:_MOST_THRESHOLDS]]
         for changes in (*NEAREST_SIZES, *thresholds):
             if example := self._first_that_runs(sized(changes)):
-                self.check(example, is_a_bonus=True)
+                shows_nothing = not any(output.numel() for output in example.outputs)
+                self.check(
+                    example, is_a_bonus=True, with_nodes=shows_nothing and changes in NEAREST_SIZES
+                )
 
     def try_other_branches(self) -> None:
         untried = list(self.branches.on_data) if self._freezes_data else []
@@ -117,11 +128,11 @@ class _Trials:
             if is_new and (example := self._first_that_runs([variation])):
                 self.check(example, is_a_bonus=True)
                 untried = [other for other in untried if other != site]
-        for site in untried:
+        if untried:
             logger.warning(
                 "The model decides by its data at %s, and the file always does as for the example. "
                 "No input was found that decides otherwise. If you have one, put it in check_args",
-                site,
+                ", ".join(map(str, untried)),
             )
         for node in self._file.unreached:
             logger.warning(

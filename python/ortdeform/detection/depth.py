@@ -69,10 +69,8 @@ def _narrowed(
     largest = used = 0
     for box in strips_of(image.size):
         colours = np.atleast_3d(samples(box))[..., :3]
-        largest, used = (
-            max(largest, int(colours.max())),
-            used | int(np.bitwise_or.reduce(colours, None)),
-        )
+        largest = max(largest, int(colours.max()))
+        used |= int(np.bitwise_or.reduce(colours, None))
     declared = _declared_bits(image, file)
     # A PNG's significant bits should be the high ones, yet some cameras write them as the low.
     are_high = declared and image.format == "PNG" and used % (1 << 16 - declared) == 0
@@ -82,8 +80,8 @@ def _narrowed(
 
     narrow = by_strips(mode, image.size, lambda box: _top_bytes(samples(box), bits))
     if (key := image.info.get("transparency")) is not None:
-        is_shown = lambda box: (np.atleast_3d(samples(box)) != key).any(axis=2)  # noqa: E731
-        narrow.putalpha(by_strips("1", image.size, is_shown))
+        shown = by_strips("1", image.size, lambda box: (np.atleast_3d(samples(box)) != key).any(2))
+        narrow.putalpha(shown)
     return _with_black_as_zero(narrow, image)
 
 

@@ -177,8 +177,7 @@ def _resize(picture: Image.Image, size: Size) -> NDArray[np.float32]:
 
 def _taps(length: int, count: int) -> tuple[NDArray[Any], NDArray[Any], NDArray[np.float32]]:
     """Each new pixel's two neighbours, and the second one's share, in float32 as in PyTorch."""
-    centres = (np.arange(count, dtype=np.float32) + 0.5) * (
-        np.float32(length) / np.float32(count)
-    ) - 0.5
+    step = np.float32(length) / np.float32(count)
+    centres = (np.arange(count, dtype=np.float32) + 0.5) * step - 0.5
     shares, firsts = np.modf(centres.clip(0, length - 1))
     return firsts.astype(int), np.minimum(firsts + 1, length - 1).astype(int), shares

@@ -60,8 +60,10 @@ class Preprocessing:
     @classmethod
     def from_json(cls, fields: object) -> Self:
         names = [field.name for field in dataclasses.fields(cls)]
-        if not isinstance(fields, Mapping) or not fields.keys() <= set(names):
+        if not isinstance(fields, Mapping):
             raise ValueError(f"Preprocessing is {fields!r:.200}, expected an object of {names}")
+        if unknown := [name for name in fields if name not in names]:
+            raise ValueError(f"Preprocessing has {unknown[0]!r:.80}, expected an object of {names}")
         return cls(**fields)
 
 
