@@ -98,7 +98,8 @@ class Watcher(TorchScriptWriter):
     ) -> list[Tensor]:
         for tensor in inputs:
             self._origins[tensor] = Origin.DATA
-        super().run_model(model, inputs)
+        with torch.no_grad():  # Or each layer's result would be kept.
+            super().run_model(model, inputs)
         raise _Finished
 
     def handle(self, operator: Operator, inputs: NodeInputs, attributes: Attributes) -> Tensor:

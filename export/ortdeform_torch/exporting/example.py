@@ -42,7 +42,13 @@ class Recorder(EagerInterceptor):
         features, output = inputs[0], operator.eager(*inputs, **attributes)
         assert features is not None
         # Copies, because an in-place ReLU may follow.
-        self.calls.append(Call(operator, attributes, features.clone(), output.clone()))
+        last = self.calls[-1].features if self.calls else None  # A layer may pool one map twice.
+        kept = (
+            last
+            if last is not None and last.dtype == features.dtype and torch.equal(last, features)
+            else features.clone()
+        )
+        self.calls.append(Call(operator, attributes, kept, output.clone()))
         return output
 
     def choose(self, function: str, ours: Tensor, run_its_own: functools.partial[Tensor]) -> Tensor:

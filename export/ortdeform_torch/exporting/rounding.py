@@ -23,7 +23,8 @@ Result = TypeVar("Result")
 RUNS = 12
 _STEPS_OF_ROUNDING = {torch.float16: 2, torch.bfloat16: 2}
 _USUAL_STEPS, _STEPS_OF_A_COORDINATE = 32, 8
-_LARGEST_INDEX = 1024
+_LARGEST_INDEX, _MOST_INDICES = 1024, 1 << 18
+_DRAWS = 262_139  # They repeat, since drawing takes longer than the model. A prime suits no shape.
 # Others round alike everywhere, and shaking them would break a test such as `x == x.max()`.
 _ROUND_IN_THEIR_OWN_WAY = {
     *("addmm", "baddbmm", "bmm", "einsum", "linear", "matmul", "__matmul__", "mm"),
@@ -53,8 +54,11 @@ def shaken(value: Any, generator: torch.Generator) -> Any:
         if not x.is_floating_point() or x.layout != torch.strided or x.is_nested:
             return x
         steps = _STEPS_OF_ROUNDING.get(x.dtype, _USUAL_STEPS)
-        is_exact = (x == x.round()) & (x.abs() <= _LARGEST_INDEX) | ~x.isfinite()
-        return torch.where(is_exact, x, x + x * _errors(x, steps, generator))
+        moved = _errors(x, steps, generator).add_(1).mul_(x)
+        if x.numel() > _MOST_INDICES:
+            return moved
+        is_exact = (x == x.round()) & (x.abs() <= _LARGEST_INDEX) | ~moved.isfinite()
+        return torch.where(is_exact, x, moved)
 
     return pytree.tree_map_only(Tensor, shake, value)
 
@@ -96,4 +100,6 @@ class Shaker(Recorder):
 
 def _errors(like: Tensor, steps: int, generator: torch.Generator) -> Tensor:
     reach = steps * torch.finfo(like.dtype).eps
-    return torch.empty(like.shape, dtype=like.dtype).uniform_(-reach, reach, generator=generator)
+    draws = torch.empty(min(like.numel(), _DRAWS), dtype=like.dtype)
+    draws.uniform_(-reach, reach, generator=generator)
+    return draws.repeat(like.numel() // _DRAWS + 1)[: like.numel()].view(like.shape)
