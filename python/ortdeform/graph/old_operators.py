@@ -1,5 +1,6 @@
 """Old operators whose meaning in ONNX Runtime changed, which ONNX's version converter overlooks."""
 
+import onnx
 import onnx_ir as ir
 
 from .editing import Inserter
@@ -20,6 +21,8 @@ def keep_old_meanings(model: ir.Model) -> None:
             _flatten_for_hardmax(node)
         elif is_standard(node, "Scan") and opset < 9:
             raise OpsetError("its Scan has a batch axis, which later ones lack")
+        elif node.domain == "" and not onnx.defs.has(node.op_type):
+            raise OpsetError(f"ONNX has no operator {node.op_type} to convert")
 
 
 def _make_empty_mask(dropout: ir.Node, opset: int) -> None:
