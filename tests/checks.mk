@@ -96,6 +96,6 @@ build/oldest/installed: $(SOURCES) | build/oldest/bin/pip
 	  sed -E 's/"|\[.*\]//g; s/>=/==/' > $(@D)/floors.txt
 	$(@D)/bin/pip install --quiet --constraint $(@D)/floors.txt scikit-build-core pybind11
 	$(@D)/bin/pip install --quiet --constraint $(@D)/floors.txt --no-build-isolation \
-	  '.[cpu,plot,ray,train]' -C cmake.define.ORTDEFORM_CUDA=OFF -C build-dir=$(@D)/build \
+	  '.[cpu,opencv,plot,ray,train]' -C cmake.define.ORTDEFORM_CUDA=OFF -C build-dir=$(@D)/build \
 	  deform-conv2d-onnx-exporter httpx onnxruntime-extensions openvino playwright pytest pytest-xdist safetensors tifffile
 	touch $@

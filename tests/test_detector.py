@@ -154,7 +154,7 @@ def test_what_cannot_work_is_refused(model, options, cause):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [(json.dumps({"version": 2}), "version 2.*Upgrade"), ("[", "cannot be read")]
+    ("text", "cause"), [(json.dumps({"version": 3}), "version 3.*Upgrade"), ("[", "cannot be read")]
 )
 def test_unknown_metadata_is_refused(text, cause):
     model = passthrough()

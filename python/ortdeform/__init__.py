@@ -3,7 +3,8 @@
 from importlib.metadata import version
 
 from .about import Info, info
-from .detection.detector import Detections, Detector
+from .detection.detections import Detections
+from .detection.detector import Detector
 from .detection.errors import ImageError
 from .detection.preprocessing import Preprocessing
 from .library import library_path

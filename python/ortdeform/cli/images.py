@@ -39,6 +39,7 @@ def detect(
     ] = None,
     labels: options.Labels = None,
     preprocessing: options.PreprocessingFile = None,
+    decode: options.Decode = None,
     provider: options.Provider = "cpu",
     device: options.Device = 0,
     threads: options.Threads = None,
@@ -60,6 +61,7 @@ def detect(
         threads=threads,
         preprocessing=options.read_preprocessing(preprocessing),
         class_names=labels,
+        decode=options.import_decoder(decode),
         max_pixels=max_pixels,
         bit_depth=bit_depth,
     )
@@ -83,6 +85,7 @@ def serve(
     threshold: Annotated[float, typer.Option(help="The lowest score.")] = DEFAULT_THRESHOLD,
     labels: options.Labels = None,
     preprocessing: options.PreprocessingFile = None,
+    decode: options.Decode = None,
     provider: options.Provider = "cpu",
     device: options.Device = 0,
     threads: options.Threads = None,
@@ -105,6 +108,7 @@ def serve(
         threads=threads,
         preprocessing=options.read_preprocessing(preprocessing),
         class_names=labels,
+        decode=options.import_decoder(decode),
         max_pixels=max_pixels,
         bit_depth=bit_depth,
     )

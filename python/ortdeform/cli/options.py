@@ -1,11 +1,16 @@
 """The options that several commands share."""
 
 import json
+import pkgutil
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from numpy.typing import ArrayLike
 
+from ..detection.outputs import Decoder, Outputs
 from ..detection.preprocessing import Preprocessing
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
@@ -23,6 +28,31 @@ BitDepth = Annotated[
 PreprocessingFile = Annotated[
     Path | None, typer.Option(help="A JSON file, for a model that does not say what it needs.")
 ]
+Decode = Annotated[
+    str | None,
+    typer.Option(metavar="MODULE:FUNCTION", help="Your function from the outputs to detections."),
+]
+
+
+def import_decoder(name: str | None) -> Decoder | None:
+    """The module may also lie in the working folder, where it hides no installed one."""
+    if name is None:
+        return None
+    sys.path.append(str(Path.cwd()))
+    try:
+        decode: Decoder = pkgutil.resolve_name(name)
+    except Exception as error:
+        raise ValueError(f"--decode {name}: {type(error).__name__}: {error}") from error
+    if not callable(decode):
+        raise ValueError(f"--decode {name} is no function, expected MODULE:FUNCTION")
+
+    def naming_its_errors(outputs: Outputs, size: tuple[int, int]) -> Sequence[ArrayLike]:
+        try:
+            return decode(outputs, size)
+        except Exception as error:
+            raise ValueError(f"--decode {name} raised {type(error).__name__}: {error}") from error
+
+    return naming_its_errors
 
 
 def read_preprocessing(path: Path | None) -> Preprocessing | None:

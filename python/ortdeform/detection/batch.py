@@ -18,6 +18,7 @@ from ..files import draft_of
 from .coco import CocoIds
 from .detector import Detector
 from .folders import ANNOTATED, FoundImages
+from .masks import Masks
 
 _WORKERS = 2  # One decodes while the other runs the model.
 
@@ -41,10 +42,11 @@ def detect_files(
     def records_of(image: Path) -> list[dict[str, Any]] | Exception:
         try:
             picture = detector.read(image)
-            answer = detector.describe(picture)
+            detections = detector(picture)
+            answer = detector.as_data(detections, picture.size)
             if pictures:
                 target = pictures / f"{_as_named(image).relative_to(root)}{ANNOTATED}"
-                _annotate(picture, answer["detections"], target, inputs)
+                _annotate(picture, answer["detections"], detections.masks, target, inputs)
             return coco.results(image, answer) if coco else [{"file": str(image), **answer}]
         except (MemoryError, OSError, ValueError) as error:
             return error
@@ -89,11 +91,14 @@ def _as_named(image: Path) -> Path:
 
 
 def _annotate(
-    picture: Image.Image, detections: Sequence[dict[str, Any]], target: Path, inputs: Sequence[Path]
+    picture: Image.Image,
+    detections: Sequence[dict[str, Any]],
+    masks: Masks | None,
+    target: Path,
+    inputs: Sequence[Path],
 ) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     captions = [f"{found['name']}: {found['score']:.0%}" for found in detections]
+    boxes, patches = [found["box"] for found in detections], masks.patches() if masks else ()
     with draft_of(target, inputs) as draft:
-        draw_boxes(picture, [found["box"] for found in detections], captions).save(
-            draft, "JPEG", quality=90
-        )
+        draw_boxes(picture, boxes, captions, patches).save(draft, "JPEG", quality=90)

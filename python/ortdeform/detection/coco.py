@@ -33,6 +33,7 @@ class CocoIds:
                 "category_id": self._category_id(found),
                 "bbox": [x1, y1, x2 - x1, y2 - y1],
                 "score": found["score"],
+                **({"segmentation": found["mask"]} if "mask" in found else {}),
             }
             for found in description["detections"]
             for x1, y1, x2, y2 in [found["box"]]

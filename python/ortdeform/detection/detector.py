@@ -2,10 +2,8 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from ..graph.domain import DOMAIN
@@ -14,24 +12,16 @@ from ..model_files import ModelSource, NotEditableError, load_model
 from ..providers import providers_for
 from ..runtime import session
 from .depth import expect_bit_depth
+from .detections import Detections, ranked_detections
 from .errors import ImageError
 from .heap import give_back
-from .image_input import LARGE_PIXELS, ImageInput, Prepared
+from .image_input import LARGE_PIXELS, ImageInput
 from .images import MAX_PIXELS, ImageSource, read_image
 from .metadata import ClassNames, Metadata, expect_normalised_once, read_class_names
-from .outputs import Decoder, Outputs, as_lists, decode_mmdeploy, find_decoder
+from .outputs import Decoder, decode_mmdeploy, find_decoder
 from .preprocessing import Preprocessing
 
 DEFAULT_THRESHOLD = 0.5
-
-
-class Detections(NamedTuple):
-    """The highest score first."""
-
-    boxes: NDArray[np.float32]
-    """`[N, 4]`, as (x1, y1, x2, y2) in the pixels of the upright picture."""
-    scores: NDArray[np.float32]
-    labels: NDArray[np.int64]
 
 
 class Detector:
@@ -44,7 +34,8 @@ class Detector:
         threads: By default, one for each core.
         preprocessing, class_names: These stand in for what the file's metadata says.
         decode: For outputs other than torchvision's and mmdeploy's. It takes the outputs by name
-            and the input's height and width, and returns boxes in its pixels, scores and labels.
+            and the input's height and width, and returns boxes in its pixels, scores, labels and
+            perhaps masks.
         bit_depth: How many bits a 16-bit picture uses, if it does not say so itself.
     """
 
@@ -80,13 +71,14 @@ class Detector:
 
         stored = Metadata.read(self.session.get_modelmeta().custom_metadata_map)
         self.class_names = read_class_names(class_names) or stored.class_names
+        self._pasting = stored.masks
         self._output_names = [entry.name for entry in self.session.get_outputs()]
         decoder = decode or find_decoder(self.session.get_outputs())
         if decoder is None:
             raise uninterpretable(
                 self.session,
                 "expected the outputs boxes, labels and scores, or dets and labels, or a function "
-                "`decode`",
+                "`decode` (`--decode module:function`). `ortdeform export` writes such a file",
             )
         self._decode = decoder
         self._input = image_input(model, self.session, preprocessing, max_pixels, decoder)
@@ -102,13 +94,18 @@ class Detector:
 
     def describe(self, image: ImageSource) -> dict[str, Any]:
         """The same as plain data for JSON, with the picture's size and the classes' names."""
-        arrays, (width, height) = self._find(image)
-        found = zip(*(array.tolist() for array in arrays), strict=True)
+        return self.as_data(*self._find(image))
+
+    def as_data(self, found: Detections, size: tuple[int, int]) -> dict[str, Any]:
+        """What `describe` gives, for detections in a picture of that width and height."""
         detections = [
             {"box": box, "score": score, "label": label, "name": self.name_of(label)}
-            for box, score, label in found
+            for box, score, label in zip(*(array.tolist() for array in found), strict=True)
         ]
-        return {"width": width, "height": height, "detections": detections}
+        if found.masks:
+            for index, detection in enumerate(detections):
+                detection["mask"] = found.masks.encode(index)
+        return {"width": size[0], "height": size[1], "detections": detections}
 
     def name_of(self, label: int) -> str:
         if self.class_names is None:
@@ -143,17 +140,7 @@ class Detector:
                 f"The model failed on an image of {picture.width} x {picture.height}: {error}"
             ) from error
         outputs = dict(zip(self._output_names, results, strict=True))
-        boxes, scores, labels = ranked_detections(self._decode, outputs, prepared)
-        count = np.count_nonzero(scores >= self.threshold)
-        inside = boxes[:count].clip(0, np.array(2 * picture.size, np.float32))
-        return Detections(inside, scores[:count], labels[:count])
-
-
-def ranked_detections(decode: Decoder, outputs: Outputs, prepared: Prepared) -> Detections:
-    boxes, scores, labels = as_lists(*decode(outputs, prepared.size))
-    order = np.argsort(-scores, kind="stable")
-    in_picture = boxes[order] / (2 * prepared.scale)
-    return Detections(in_picture.astype(np.float32), scores[order], labels[order])
+        return ranked_detections(self._decode, outputs, prepared, self.threshold, self._pasting)
 
 
 def image_input(

@@ -10,13 +10,14 @@ from typing import Self
 import onnx_ir as ir
 
 from ..graph.reading import constant_of, is_standard
+from .masks import Pasting
 from .preprocessing import Preprocessing
 
 ClassNames = Sequence[str] | os.PathLike[str] | str
 """The names of labels 0, 1 and so on, or a text file that has one on each line."""
 
 _KEY = "ortdeform.detector"
-_VERSION = 1
+_VERSIONS = (1, 2)
 # What exporters put between a model's input and the subtraction of its mean.
 _BEFORE_THE_MEAN = (
     *("Cast", "Div", "Gather", "Identity", "Mul", "Reshape", "SequenceAt", "Split"),
@@ -28,6 +29,7 @@ _BEFORE_THE_MEAN = (
 class Metadata:
     preprocessing: Preprocessing | None = None
     class_names: tuple[str, ...] | None = None
+    masks: Pasting | None = None
 
     @classmethod
     def read(cls, properties: Mapping[str, str]) -> Self:
@@ -35,15 +37,16 @@ class Metadata:
             return cls()
         try:
             fields = json.loads(properties[_KEY])
-            if fields["version"] != _VERSION:
+            if fields["version"] not in _VERSIONS:
                 raise ValueError(
                     f"it has version {fields['version']!r}, and this release knows only "
-                    f"version {_VERSION}. Upgrade ortdeform"
+                    f"those up to {_VERSIONS[-1]}. Upgrade ortdeform"
                 )
             steps, names = fields["preprocessing"], fields["class_names"]
             return cls(
                 None if steps is None else Preprocessing.from_json(steps),
                 None if names is None else _checked(names),
+                Pasting(**fields["masks"]) if fields.get("masks") else None,
             )
         except (KeyError, RecursionError, TypeError, ValueError) as error:
             raise ValueError(f"The model's metadata {_KEY!r} cannot be read: {error}") from None
@@ -52,8 +55,19 @@ class Metadata:
         if self.preprocessing:
             expect_normalised_once(model, self.preprocessing)
         if self != Metadata():
-            fields = {"version": _VERSION, **dataclasses.asdict(self)}
-            model.metadata_props[_KEY] = json.dumps(fields)
+            model.metadata_props[_KEY] = json.dumps(self._in_the_lowest_version())
+
+    def _in_the_lowest_version(self) -> dict[str, object]:
+        """Version 2 added `masks`, and the preprocessing's `resize` and `rounding`."""
+        fields = dataclasses.asdict(self)
+        steps, usual = fields["preprocessing"] or {}, dataclasses.asdict(Preprocessing())
+        added = steps.keys() & {"resize", "rounding"}
+        if self.masks or any(steps[name] != usual[name] for name in added):
+            return {"version": 2, **fields}
+        for name in added:
+            del steps[name]
+        del fields["masks"]
+        return {"version": 1, **fields}
 
 
 def read_class_names(source: ClassNames | None) -> tuple[str, ...] | None:

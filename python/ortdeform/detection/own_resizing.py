@@ -18,9 +18,7 @@ from ..library import import_onnxruntime, is_runtime_error
 from ..model_files import to_proto
 from ..providers import CPU
 from .errors import ImageError
-
-Size = tuple[int, int]
-"""A height and a width."""
+from .resizing import Size
 
 _SIZES = 3
 _LARGEST_STAND_IN = 4  # Times the model's own size.

@@ -3,7 +3,9 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Literal, Self
+from typing import Literal, Self, get_args
+
+from .resizing import Resize, Rounding
 
 _MAX_SIDE = 65536
 
@@ -19,6 +21,10 @@ class Preprocessing:
     shorter_side: int | None = None
     longer_side: int | None = None
     """Without `size`, the picture is made as large as these two allow."""
+    rounding: Rounding = "nearest"
+    """How the new size comes to whole pixels. mmdetection's way is `half-up`."""
+    resize: Resize = "pillow"
+    """Whose bilinear resizing. OpenCV's has no antialiasing, and works on bytes or on floats."""
     pad_multiple: int = 1
     pad_value: float = 0.0
     """Padding goes below and to the right, after normalisation."""
@@ -49,6 +55,10 @@ class Preprocessing:
             is_pair = _are_numbers(self.size, 2) and all(map(_is_side, self.size))
             expect("size", is_pair, f"a height and a width, each {side}")
             expect("size", not (self.shorter_side or self.longer_side), "None beside a side")
+        for name, choices in (("rounding", get_args(Rounding)), ("resize", get_args(Resize))):
+            expect(name, getattr(self, name) in choices, f"one of {choices}")
+        if self.scales_in_two_steps:
+            expect("shorter_side", self.shorter_side is not None, f"one for {self.rounding}")
         expect("keep_ratio", isinstance(self.keep_ratio, bool), "true or false")
         expect("channel_order", self.channel_order in ("RGB", "BGR"), "'RGB' or 'BGR'")
         expect("pad_value", _are_numbers([self.pad_value], 1), "a number")
@@ -56,6 +66,10 @@ class Preprocessing:
         expect("std", _are_numbers(self.std, 3) and min(self.std) > 0, "three positive numbers")
         expect("mean", _are_numbers(self.mean, 3), "three numbers")
         expect("mean", max(self.mean) <= self.max_value, f"at most max_value ({self.max_value})")
+
+    @property
+    def scales_in_two_steps(self) -> bool:
+        return self.rounding in ("detectron2", "transformers")
 
     @classmethod
     def from_json(cls, fields: object) -> Self:

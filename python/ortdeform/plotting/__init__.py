@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..detection.depth import expect_bit_depth
-from ..detection.detector import DEFAULT_THRESHOLD, ranked_detections
+from ..detection.detections import ranked_detections
+from ..detection.detector import DEFAULT_THRESHOLD
 from ..detection.images import ImageSource, read_image
 from ..detection.outputs import Decoder
 from ..detection.preprocessing import Preprocessing

@@ -31,11 +31,17 @@ _PAGE_POLICY = (
 )
 
 
+class Mask(BaseModel):
+    size: tuple[int, int] = Field(description="The picture's height and width.")
+    counts: str = Field(description="COCO's compressed run lengths.")
+
+
 class Detection(BaseModel):
     box: tuple[float, float, float, float] = Field(description="x1, y1, x2, y2, in pixels.")
     score: float
     label: int
     name: str
+    mask: Mask | None = Field(None, description="If the model has masks.")
 
 
 class Answer(BaseModel):
