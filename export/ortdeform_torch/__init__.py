@@ -15,6 +15,7 @@ from .conversion import (
     parameter_groups,
     with_mask_scale,
 )
+from .detectors import DetectorReport, export_detector
 from .exporting import ExportError, ExportReport, ParityError, export
 from .layers import DeformConv2d, DeformPSRoIPool, DeformRoIPool
 from .multi_scale import MultiScaleDeformRoIPool
@@ -26,6 +27,7 @@ __all__ = [
     "DeformConv2d",
     "DeformPSRoIPool",
     "DeformRoIPool",
+    "DetectorReport",
     "ExportError",
     "ExportReport",
     "MultiScaleDeformRoIPool",
@@ -36,6 +38,7 @@ __all__ = [
     "deformify",
     "deformify_pooling",
     "export",
+    "export_detector",
     "offset_parameters",
     "parameter_groups",
     "with_mask_scale",

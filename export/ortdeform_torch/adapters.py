@@ -8,6 +8,8 @@ common, so a function is known by its class's name and by its parameters' names.
 import contextlib
 import functools
 import inspect
+import math
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,15 +18,17 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch.autograd import Function
+from torchvision.ops import nms
 
 from .operators.deform_conv import deform_conv2d
 from .operators.deform_psroi_pool import deform_psroi_pool
-from .operators.deform_roi_pool import deform_roi_pool
+from .operators.deform_roi_pool import deform_roi_pool, roi_align
 from .operators.node import pair
+from .replacing import replaced_everywhere
 
 Sizes = int | Sequence[int]
-Chooser = Callable[[str, Tensor, functools.partial[Tensor]], Tensor]
-"""Takes a function's name, our result and a call of its own code, and returns the result to use."""
+Chooser = Callable[[str, Callable[[], Tensor], functools.partial[Tensor]], Tensor]
+"""Takes a function's name, a call of our code and one of its own, and returns the result to use."""
 
 
 def _convolution(
@@ -107,11 +111,47 @@ def _psroi_pool(
     return deform_psroi_pool(input, rois, shifts, *layout, spatial_scale, trans_std)
 
 
+def _nms(
+    bboxes: Tensor,
+    scores: Tensor,
+    iou_threshold: float,
+    offset: int,
+    score_threshold: float,
+    max_num: int,
+) -> Tensor:
+    def kept(boxes: Tensor, scores: Tensor) -> Tensor:
+        indices: Tensor = nms(boxes, scores, iou_threshold)
+        return indices[:max_num] if max_num > 0 else indices
+
+    if offset:  # Its boxes include their last pixel.
+        bboxes = torch.cat([bboxes[:, :2], bboxes[:, 2:] + offset], dim=1)
+    if score_threshold <= 0:
+        return kept(bboxes, scores)
+    (candidates,) = torch.where(scores > score_threshold)
+    return candidates[kept(bboxes[candidates], scores[candidates])]
+
+
+def _in_one_suppression(
+    batched_nms: Callable[..., Any],
+    boxes: Tensor,
+    scores: Tensor,
+    idxs: Tensor,
+    nms_cfg: dict[str, Any] | None,
+    class_agnostic: bool = False,
+) -> Any:
+    """With many boxes mmcv loops over the classes that it finds, and a trace would keep those."""
+    if nms_cfg is not None and torch.jit.is_tracing():
+        nms_cfg = {**nms_cfg, "split_thr": math.inf}
+    return batched_nms(boxes, scores, idxs, nms_cfg, class_agnostic)
+
+
 _ADAPTERS: dict[str, Callable[..., Tensor]] = {
     # mmcv
     "DeformConv2dFunction": _convolution,
     "ModulatedDeformConv2dFunction": _convolution,
     "DeformRoIPoolFunction": _roi_pool,
+    "NMSop": _nms,
+    "RoIAlignFunction": roi_align,
     # Copies of mmcv's code from before it left mmdetection, as in BasicSR and DBNet
     "DeformConvFunction": _convolution,
     "ModulatedDeformConvFunction": _convolution,
@@ -143,6 +183,9 @@ def adapted_functions(choose: Chooser) -> Iterator[None]:
             adapter = _ADAPTERS.get(function.__name__)
             if adapter and "forward" in vars(function) and _takes_its_arguments(adapter, function):
                 _adapt(function, adapter, choose, stack)
+        if mmcv := sys.modules.get("mmcv.ops.nms"):
+            traceable = functools.partial(_in_one_suppression, mmcv.batched_nms)
+            stack.enter_context(replaced_everywhere(mmcv.batched_nms, traceable))
         yield
 
 
@@ -176,7 +219,7 @@ def _adapt(
         bound.apply_defaults()
         _context, *arguments = bound.arguments.items()
         given = {_SYNONYMS.get(key, key): x for key, x in [*vars(context).items(), *arguments]}
-        ours = adapter(**{key: value for key, value in given.items() if key in parameters})
+        ours = functools.partial(adapter, **{key: given[key] for key in given.keys() & parameters})
         return choose(name, ours, functools.partial(own, context, *args, **kwargs))
 
     # Programs keep `function.apply` under names of their own, but it looks `forward` up each time.

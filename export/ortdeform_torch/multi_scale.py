@@ -1,11 +1,14 @@
 """Deformable pooling from a feature pyramid, for torchvision's detectors."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torchvision.ops import MultiScaleRoIAlign
 from torchvision.ops.poolers import _convert_to_roi_format, _filter_input, _setup_scales
 
 from .layers import DeformRoIPool
+from .operators.deform_roi_pool import as_aligned
 
 
 class MultiScaleDeformRoIPool(nn.Module):
@@ -30,18 +33,26 @@ class MultiScaleDeformRoIPool(nn.Module):
         if len(maps) == 1:
             return self._pool_level(maps[0], rois, self.scales[0])
 
-        levels = self.map_levels(boxes)
-        members = [torch.where(levels == level)[0] for level in range(len(maps))]
-        pooled = [
-            self._pool_level(features, rois[indices], scale)
-            for features, indices, scale in zip(maps, members, self.scales, strict=True)
-        ]
-        return torch.cat(pooled).index_select(0, torch.cat(members).argsort())
+        return pool_by_level(
+            rois,
+            self.map_levels(boxes),
+            len(maps),
+            lambda level, own: self._pool_level(maps[level], own, self.scales[level]),
+        )
 
     def _pool_level(self, features: Tensor, rois: Tensor, scale: float) -> Tensor:
-        """torchvision's detectors pool half a pixel further on, and from at least one pixel."""
-        starts = rois[:, 1:3] + 0.5 / scale
-        sizes = (rois[:, 3:] - rois[:, 1:3]).clamp(min=1 / scale)
-        aligned = torch.cat([rois[:, :1], starts, starts + sizes], dim=1)
-        pooled: Tensor = self.pool(features, aligned, scale)
+        pooled: Tensor = self.pool(features, as_aligned(rois, scale), scale)
         return pooled
+
+
+def pool_by_level(
+    rois: Tensor,
+    levels: Tensor,
+    count: int,
+    pool: Callable[[int, Tensor], Tensor],
+    wanted: int | None = None,
+) -> Tensor:
+    """Give each of `count` levels its RoIs, and put the first `wanted` results in order."""
+    members = [torch.where(levels == level)[0] for level in range(count)]
+    pooled = [pool(level, rois[indices]) for level, indices in enumerate(members)]
+    return torch.cat(pooled).index_select(0, torch.cat(members).argsort()[:wanted])

@@ -11,15 +11,21 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from .decisions import Decision, Site, Watcher
+from .decisions import Decision, Site
 from .errors import ParityError
 from .example import Example
-from .torchvision_detectors import HARMLESS_DECISIONS
 from .tracers import TraceRequest
+from .watcher import Watcher
 
 REMEDY = "Use torch.where or torch.cond there, which a file can hold"
 _DEFORMABLE = re.compile("deform|dcn", re.IGNORECASE)
 _MOST_FORCED_RUNS = 48
+# These count their boxes, and under the tracer make no use of the count.
+_HARMLESS = (
+    "mmcv.ops.nms.batched_nms",
+    "torchvision.ops.boxes.batched_nms",
+    "torchvision.ops.poolers._multiscale_roi_align",
+)
 
 
 class Branches:
@@ -73,9 +79,11 @@ class Branches:
 
 
 def _is_open(decision: Decision) -> bool:
-    code, line, function = decision.site
-    is_harmless = function in HARMLESS_DECISIONS or line in _guards(code.co_filename)
-    return decision.is_on_data and not is_harmless
+    return decision.is_on_data and not is_harmless(decision.site)
+
+
+def is_harmless(site: Site) -> bool:
+    return site.function in _HARMLESS or site.line in _guards(site.code.co_filename)
 
 
 @functools.lru_cache(64)

@@ -27,11 +27,30 @@ class Call:
     output: Tensor
 
 
-class Recorder(EagerInterceptor):
+class Reference(EagerInterceptor):
+    """A library's own kernel is the better judge, where it has one for the CPU."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.references: dict[str, str] = {}
+
+    def choose(
+        self, function: str, run_ours: Callable[[], Tensor], run_its_own: functools.partial[Tensor]
+    ) -> Tensor:
+        try:
+            theirs = run_its_own()
+        except Exception as error:  # Each library has its own way to say that it needs a GPU.
+            cause = textwrap.shorten(f"{type(error).__name__}: {error}", 120)
+            self.references[function] = f"ortdeform's PyTorch operator, as its own raises {cause}"
+            return run_ours()
+        self.references.setdefault(function, OWN_KERNEL)
+        return theirs
+
+
+class Recorder(Reference):
     def __init__(self, most_steps: float = math.inf) -> None:
         super().__init__()
         self.calls: list[Call] = []
-        self.references: dict[str, str] = {}
         self.tied_share = 0.0
         """The largest share of scores that repeat another, in a top-k or a suppression."""
         self.met_nan = False
@@ -51,18 +70,13 @@ class Recorder(EagerInterceptor):
         self.calls.append(Call(operator, attributes, kept, output.clone()))
         return output
 
-    def choose(self, function: str, ours: Tensor, run_its_own: functools.partial[Tensor]) -> Tensor:
-        """A library's own kernel is the better judge, where it has one for the CPU."""
-        index = len(self.calls) - 1
-        try:
-            theirs = run_its_own()
-        except Exception as error:  # Each library has its own way to say that it needs a GPU.
-            cause = textwrap.shorten(f"{type(error).__name__}: {error}", 120)
-            self.references[function] = f"ortdeform's PyTorch operator, as its own raises {cause}"
-            return ours
-        self.references.setdefault(function, OWN_KERNEL)
-        self.calls[index:] = [replace(self.calls[index], output=theirs.clone())]
-        return theirs
+    def choose(
+        self, function: str, run_ours: Callable[[], Tensor], run_its_own: functools.partial[Tensor]
+    ) -> Tensor:
+        count, ours = len(self.calls), run_ours()
+        result = super().choose(function, lambda: ours, run_its_own)
+        self.calls[count:] = [replace(call, output=result.clone()) for call in self.calls[count:]]
+        return result
 
     def pass_on(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self.steps += 1

@@ -33,9 +33,11 @@ class Interceptor(TorchFunctionMode):
     def handle(self, operator: Operator, inputs: NodeInputs, attributes: Attributes) -> Tensor:
         return operator.eager(*inputs, **attributes)
 
-    def choose(self, function: str, ours: Tensor, run_its_own: functools.partial[Tensor]) -> Tensor:
-        """The result of another library's function, which `handle` has just computed our way."""
-        return ours
+    def choose(
+        self, function: str, run_ours: Callable[[], Tensor], run_its_own: functools.partial[Tensor]
+    ) -> Tensor:
+        """The result of another library's function, which can be had in two ways."""
+        return run_ours()
 
     def pass_on(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return func(*args, **kwargs)

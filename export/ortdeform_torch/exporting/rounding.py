@@ -71,9 +71,13 @@ class Shaker(Recorder):
     def handle(self, operator: Operator, inputs: NodeInputs, attributes: Attributes) -> Tensor:
         return super().handle(operator, shaken(list(inputs), self._generator), attributes)
 
-    def choose(self, function: str, ours: Tensor, run_its_own: functools.partial[Tensor]) -> Tensor:
+    def choose(
+        self, function: str, run_ours: Callable[[], Tensor], run_its_own: functools.partial[Tensor]
+    ) -> Tensor:
         args, kwargs = shaken((run_its_own.args, run_its_own.keywords), self._generator)
-        return super().choose(function, ours, functools.partial(run_its_own.func, *args, **kwargs))
+        return super().choose(
+            function, run_ours, functools.partial(run_its_own.func, *args, **kwargs)
+        )
 
     def pass_on(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if getattr(func, "__name__", None) in _ROUND_IN_THEIR_OWN_WAY and "out" not in kwargs:

@@ -61,12 +61,7 @@ class Signature:
         return self._output_types | {tensor.dtype for tensor in tensors}
 
     def copy_model(self) -> nn.Module:
-        """A copy on the CPU, in evaluation mode, on which tracing may leave its marks."""
-        # Copying tensors ourselves spares GPU memory, and copes with computed ones (weight norm).
-        copies = {id(tensor): _copy_to_cpu(tensor) for tensor in _tensors_of(self._original)}
-        model = copy.deepcopy(self._original, copies)
-        model.eval()  # A model's own `train` may return nothing.
-        return model
+        return private_copy(self._original)
 
     def flatten(self, args: tuple[Any, ...] | Tensor) -> list[Tensor]:
         """The graph's inputs for an example."""
@@ -97,6 +92,15 @@ class Signature:
         bound.arguments.update(pytree.tree_unflatten(leaves, self._structure))
         results, _ = pytree.tree_flatten_with_path(model(*bound.args, **bound.kwargs))
         return [(path, leaf) for path, leaf in results if leaf is not None]
+
+
+def private_copy(model: nn.Module) -> nn.Module:
+    """On the CPU and in evaluation mode. Tracing may leave its marks on it."""
+    # Copying tensors ourselves spares GPU memory, and copes with computed ones (weight norm).
+    copies = {id(tensor): _copy_to_cpu(tensor) for tensor in _tensors_of(model)}
+    copied = copy.deepcopy(model, copies)
+    copied.eval()  # A model's own `train` may return nothing.
+    return copied
 
 
 def key_of(entry: Any) -> Any:

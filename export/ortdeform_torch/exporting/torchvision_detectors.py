@@ -8,12 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 
-HARMLESS_DECISIONS = (
-    "torchvision.ops.boxes.batched_nms",
-    "torchvision.ops.poolers._multiscale_roi_align",
-)
-"""These count their boxes, and under the tracer make no use of the count."""
-
 
 def trace_as_eager_runs(model: nn.Module) -> None:
     for module in model.modules():

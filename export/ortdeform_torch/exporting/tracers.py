@@ -160,7 +160,7 @@ class TorchScriptWriter(_NodeWriter):
         class Traced(torch.autograd.Function):
             @staticmethod
             def forward(context: Any, *tensors: Tensor | None) -> Tensor:
-                with _untraced():
+                with untraced():
                     output = node.operator.eager(*tensors, **node.attributes)
                 return output.clone()  # The tracer must see the result being made.
 
@@ -186,7 +186,7 @@ def _skipped_input(graph: Any) -> Any:
 
 
 @contextlib.contextmanager
-def _untraced() -> Iterator[None]:
+def untraced() -> Iterator[None]:
     state = torch._C._get_tracing_state()
     torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
     try:

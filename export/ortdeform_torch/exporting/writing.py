@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from ortdeform.detection.metadata import Metadata
@@ -27,7 +28,10 @@ class FileFormat:
     def write(
         self, traced: onnx.ModelProto, path: Path, precision: Precision | None, data_name: str
     ) -> None:
-        """Without a `precision`, the graph is not optimized. Any external data gets that name."""
+        self.save(self.finish(traced, precision), path, data_name)
+
+    def finish(self, traced: onnx.ModelProto, precision: Precision | None) -> ir.Model:
+        """Without a `precision`, the graph is not optimized."""
         model = load_model(traced)
         if (opset := model.opset_imports.setdefault("", self.opset)) != self.opset:
             raise ExportError(f"the model needs opset {opset}, not {self.opset}")
@@ -41,6 +45,9 @@ class FileFormat:
             inline_functions_holding(model, lambda node: node.op_type in OP_TYPES)
         lowest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
         model.ir_version = self.ir_version or max(PORTABLE_IR_VERSION, lowest)
+        return model
 
+    def save(self, model: ir.Model, path: Path, data_name: str) -> None:
+        """Any external data gets that name."""
         is_split = self.external_data or is_too_large(model)
         save_model(model, path, data_name if is_split else None)

@@ -39,6 +39,29 @@ def deform_roi_pool(
     )
 
 
+def as_aligned(rois: Tensor, spatial_scale: float) -> Tensor:
+    """`roi_align(aligned=False)` pools half a pixel further on, and from at least one pixel."""
+    starts = rois[:, 1:3] + 0.5 / spatial_scale
+    sizes = (rois[:, 3:] - rois[:, 1:3]).clamp(min=1 / spatial_scale)
+    return torch.cat([rois[:, :1], starts, starts + sizes], dim=1)
+
+
+def roi_align(
+    input: Tensor,
+    rois: Tensor,
+    output_size: int | Sequence[int],
+    spatial_scale: float,
+    sampling_ratio: int,
+    aligned: bool,
+    pool_mode: str = "avg",
+) -> Tensor:
+    """Plain RoIAlign is this pooling without offsets, whose kernel is much the faster."""
+    if pool_mode != "avg":
+        raise ValueError(f"RoIAlign: pool_mode is {pool_mode!r}, and only 'avg' can be exported")
+    boxes = rois if aligned else as_aligned(rois, spatial_scale)
+    return deform_roi_pool(input, boxes, None, output_size, spatial_scale, max(sampling_ratio, 0))
+
+
 def _output_shape(
     x: Tensor, rois: Tensor, *_: object, pooled_height: int, pooled_width: int, **__: object
 ) -> list[int]:

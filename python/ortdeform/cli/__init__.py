@@ -7,6 +7,7 @@ import typer
 
 from ..detection.images import ignore_decoder_warnings
 from ..library import is_runtime_error
+from .exporting import export
 from .images import detect, plot, serve
 from .models import bench, demo, info, optimize
 
@@ -33,5 +34,5 @@ def _errors_as_one_line() -> Iterator[None]:
         raise typer.Exit(1) from error
 
 
-for command in (demo, info, optimize, bench, detect, plot, serve):
+for command in (export, demo, info, optimize, bench, detect, plot, serve):
     app.command()(_errors_as_one_line()(command))

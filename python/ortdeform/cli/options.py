@@ -34,11 +34,15 @@ Decode = Annotated[
 ]
 
 
+def allow_imports_from_here() -> None:
+    """The working folder comes last, so that it hides no installed module."""
+    sys.path.append(str(Path.cwd()))
+
+
 def import_decoder(name: str | None) -> Decoder | None:
-    """The module may also lie in the working folder, where it hides no installed one."""
     if name is None:
         return None
-    sys.path.append(str(Path.cwd()))
+    allow_imports_from_here()
     try:
         decode: Decoder = pkgutil.resolve_name(name)
     except Exception as error:

@@ -1,0 +1,136 @@
+"""detectron2's R-CNNs, as its `DefaultPredictor` runs them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+from unittest import mock
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ortdeform import Preprocessing
+from ortdeform.detection.masks import Pasting
+
+from ...exporting.errors import ExportError
+from ...exporting.signature import private_copy
+from ...multi_scale import pool_by_level
+from ...replacing import replaced_everywhere
+from ..checkpoints import Checkpoint
+from ..library import Found, LibraryDetector, unsupported
+from ..suppression import batched_nms
+
+# Older checkpoints hold these, which now come from the config.
+_FROM_THE_CONFIG = ("pixel_mean", "pixel_std", "anchor_generator.cell_anchors")
+
+
+class Detectron2Detector(LibraryDetector):
+    library = "detectron2"
+    packages = ("detectron2.modeling", "detectron2.structures")
+
+    def __init__(self, model: Any, config: Any) -> None:
+        from detectron2.modeling import GeneralizedRCNN
+
+        if getattr(type(model), "inference", None) is not GeneralizedRCNN.inference:
+            raise unsupported(f"The architecture {type(model).__name__}")
+        if model.proposal_generator is None:
+            raise unsupported("A model that needs proposals")
+        if getattr(model.roi_heads, "keypoint_on", False):
+            raise unsupported("The keypoint head")
+        self._config, sizes = config, config.INPUT
+        steps = Preprocessing(
+            shorter_side=sizes.MIN_SIZE_TEST or None,
+            longer_side=sizes.MAX_SIZE_TEST if sizes.MIN_SIZE_TEST else None,
+            rounding="detectron2" if sizes.MIN_SIZE_TEST else "nearest",
+            channel_order=sizes.FORMAT,
+            max_value=255,
+        )
+        super().__init__(model, steps, Pasting() if model.roi_heads.mask_on else None)
+
+    @classmethod
+    def load(cls, path: Path, checkpoint: Checkpoint) -> Self:
+        from detectron2.checkpoint.c2_model_loading import align_and_update_state_dicts
+        from detectron2.config import get_cfg
+        from detectron2.modeling import build_model
+
+        config = get_cfg()
+        config.merge_from_file(str(path), allow_unsafe=False)
+        config.MODEL.DEVICE = "cpu"
+        model = build_model(config).eval()
+        is_caffe2 = checkpoint.path.suffix == ".pkl" and checkpoint.entry("__author__") in (
+            None,
+            "Caffe2",
+        )
+        if is_caffe2 or checkpoint.entry("matching_heuristics"):
+            weights = {k: v for k, v in checkpoint.weights.items() if not k.endswith("_momentum")}
+            if not model.state_dict().keys() <= weights.keys():
+                checkpoint.weights = align_and_update_state_dicts(
+                    model.state_dict(), weights, is_caffe2
+                )
+        checkpoint.load_into(model, lambda name: any(part in name for part in _FROM_THE_CONFIG))
+        return cls(model, config)
+
+    @classmethod
+    def from_model(cls, model: Any, config: Any) -> Self:
+        from detectron2.engine import DefaultPredictor
+
+        if isinstance(model, DefaultPredictor):
+            model, config = model.model, config or model.cfg
+        if not hasattr(config, "INPUT"):
+            raise ExportError("Pass the model's CfgNode as config, or give its DefaultPredictor")
+        return cls(private_copy(model).float(), config)
+
+    def infer(self, picture: Image.Image) -> Found:
+        from detectron2.data.transforms import ResizeShortestEdge
+        from detectron2.engine import DefaultPredictor
+
+        sizes = self._config.INPUT
+        predictor = object.__new__(DefaultPredictor)  # Its constructor would load other weights.
+        predictor.model, predictor.input_format = self.model, sizes.FORMAT
+        predictor.aug = ResizeShortestEdge([sizes.MIN_SIZE_TEST] * 2, sizes.MAX_SIZE_TEST)
+        found = predictor(np.asarray(picture)[..., ::-1])["instances"]
+        fields = [found.pred_boxes.tensor, found.scores, found.pred_classes]
+        return Found(*(x.numpy() for x in fields + ([found.pred_masks] if self.pasting else [])))
+
+    def predict(self, model: Any, image: Tensor) -> list[Tensor]:
+        from detectron2 import layers
+        from detectron2.modeling.poolers import ROIPooler
+
+        with (
+            mock.patch.object(ROIPooler, "forward", _pool),
+            replaced_everywhere(layers.batched_nms, batched_nms),
+        ):
+            (found,) = model.inference([{"image": image[0]}], do_postprocess=False)
+        fields = [found.pred_boxes.tensor, found.scores, found.pred_classes]
+        if self.pasting:
+            fields.append(found.pred_masks[:, 0])
+        (rows,) = torch.where(found.pred_boxes.nonempty())  # As its post-processing does.
+        return [field[rows] for field in fields]
+
+    def known_names(self) -> tuple[int, list[Sequence[str] | None]]:
+        from detectron2.data import MetadataCatalog
+
+        datasets = (*self._config.DATASETS.TEST, *self._config.DATASETS.TRAIN)
+        known = [MetadataCatalog.get(name) for name in datasets if name in MetadataCatalog]
+        return self.model.roi_heads.num_classes, [facts.get("thing_classes") for facts in known]
+
+    def threshold_places(self, model: Any) -> list[tuple[Any, str]]:
+        name = "test_score_thresh"
+        return [(layer, name) for layer in model.modules() if hasattr(layer, name)]
+
+
+def _pool(pooler: Any, x: list[Tensor], box_lists: list[Any]) -> Tensor:
+    """detectron2's copies the whole result once for each level."""
+    from detectron2.modeling.poolers import assign_boxes_to_levels
+
+    (boxes,) = (entry.tensor for entry in box_lists)
+    rois = torch.cat([torch.zeros_like(boxes[:, :1]), boxes], dim=1)
+    if len(x) == 1:
+        pooled: Tensor = pooler.level_poolers[0](x[0], rois)
+        return pooled
+    rule = pooler.min_level, pooler.max_level, pooler.canonical_box_size, pooler.canonical_level
+    levels = assign_boxes_to_levels(box_lists, *rule)
+    return pool_by_level(
+        rois, levels, len(x), lambda level, own: pooler.level_poolers[level](x[level], own)
+    )
