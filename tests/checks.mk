@@ -1,5 +1,5 @@
 # The checks that need more than .venv. The Makefile includes this, and docs/testing.md lists them.
-.PHONY: sanitize sanitize-threads fuzz test-libraries test-packages
+.PHONY: sanitize sanitize-threads fuzz test-libraries sweep-mmdetection test-packages
 .PHONY: test-platforms test-runtimes test-oldest test-arm
 
 CASES ?= 100000
@@ -27,9 +27,13 @@ fuzz:
 
 # In one environment, mmcv and detectron2 would get an old PyTorch. DETR's weights are downloaded.
 test-libraries: .venv/installed build/mmcv/installed build/detectron2/installed build/onnxruntime-cpp
-	build/mmcv/bin/python -m pytest tests/libraries/test_mmcv.py
-	build/detectron2/bin/python -m pytest tests/libraries/test_detectron2.py
-	$(BIN)/pytest tests/libraries/test_detr.py tests/libraries/test_cpp_example.py
+	build/mmcv/bin/python -m pytest tests/libraries/test_mm*.py
+	build/detectron2/bin/python -m pytest tests/libraries/test_detectron2*.py
+	$(BIN)/pytest $(addprefix tests/libraries/test_,transformers.py detr.py cpp_example.py)
+
+# Every config of mmdetection that has a deformable layer, or those that match ONLY.
+sweep-mmdetection: build/mmcv/installed
+	OMP_NUM_THREADS=1 PYTHONPATH=tests build/mmcv/bin/python tests/libraries/sweep_mmdetection.py '$(ONLY)'
 
 test-packages: dist
 	$(BIN)/pytest tests/platforms/test_packages.py
@@ -87,7 +91,7 @@ build/wheel/built: $(SOURCES) | build/mmcv/bin/pip
 
 $(ENVIRONMENTS:=/installed): build/%/installed: build/wheel/built | build/%/bin/pip
 	$(@D)/bin/pip uninstall --quiet --yes ortdeform
-	$(@D)/bin/pip install --quiet pytest "$$(ls $(<D)/*.whl)[cpu,torch]"
+	$(@D)/bin/pip install --quiet pytest scikit-image "$$(ls $(<D)/*.whl)[cpu,torch]"
 	touch $@
 
 # Each floor in pyproject.toml, but for ONNX Runtime's, which test-runtimes has.

@@ -140,7 +140,7 @@ def _in_one_suppression(
     class_agnostic: bool = False,
 ) -> Any:
     """With many boxes mmcv loops over the classes that it finds, and a trace would keep those."""
-    if nms_cfg is not None and torch.jit.is_tracing():
+    if nms_cfg is not None and isinstance(boxes.shape[0], Tensor):  # As it is in a trace.
         nms_cfg = {**nms_cfg, "split_thr": math.inf}
     return batched_nms(boxes, scores, idxs, nms_cfg, class_agnostic)
 

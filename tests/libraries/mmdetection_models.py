@@ -36,9 +36,14 @@ def small_config(name):
     return config
 
 
-def random_model(config):
+def build(config):
     model = init_detector(copy.deepcopy(config), palette="random", device="cpu")
     model.cfg = config  # Building a DETR changes its config, to one that cannot be built.
+    return model
+
+
+def random_model(config):
+    model = build(config)
     with_lively_weights(model, lambda picture: infer(model, picture))
     if isinstance(model, DINO):  # Its queries go to proposals by rank, and near ties change places.
         model.query_embedding.weight.data *= 1e-3

@@ -17,7 +17,7 @@ from ortdeform.files import FilePath, draft_of, expect_writable, unused_data_nam
 from ortdeform.library import import_onnxruntime
 
 from ..exporting.containment import one_at_a_time
-from ..exporting.errors import ExportError, ParityError, RoundingError
+from ..exporting.errors import ExportError
 from ..exporting.writing import FileFormat
 from .check import EndToEndCheck
 from .libraries import open_detector
@@ -110,7 +110,7 @@ def _write(
     progress: Progress,
 ) -> DetectorReport:
     progress("Tracing it")
-    traced, frozen_sizes = trace(detector, scratch)
+    traced = trace(detector, scratch)
     progress("Optimizing the graph")
     metadata = Metadata(detector.preprocessing, detector.class_names, detector.pasting)
     form = FileFormat(OPSET, None, False, metadata)
@@ -125,15 +125,7 @@ def _write(
         return file
 
     check = EndToEndCheck(detector, picture, progress)
-    try:
-        agreement = check.run(draft, variant)
-    except ParityError as error:
-        if isinstance(error, RoundingError) or not frozen_sizes:
-            raise
-        suspects = ", ".join(frozen_sizes)
-        raise ParityError(
-            f"{error}. The cause may be a size that was frozen in {suspects}"
-        ) from None
+    agreement = check.run(draft, variant)
     return DetectorReport(
         path,
         detector.library,

@@ -3,6 +3,7 @@
 import collections
 import textwrap
 from collections.abc import Callable, Collection, Mapping
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -52,19 +53,17 @@ class Checkpoint:
             for name, tensor in own.items()
             if name in weights and weights[name].shape != tensor.shape
         ]
+        expect_a_fit(self.path, [], [], misshapen)
         try:
-            missing, extra = ([], []) if misshapen else model.load_state_dict(weights, strict=False)
+            missing, extra = model.load_state_dict(weights, strict=False)
         except RuntimeError as error:
             raise ExportError(f"{self.path} does not fit the config: {error}") from None
-        needed, unused = (
-            [name for name in names if not is_optional(name)] for names in (missing, extra)
-        )
-        expect_a_fit(self.path, model, needed, unused, misshapen)
+        needed, unused = (list(filterfalse(is_optional, names)) for names in (missing, extra))
+        expect_a_fit(self.path, needed, unused, [])
 
 
 def expect_a_fit(
     source: object,
-    model: nn.Module,
     missing: Collection[str],
     extra: Collection[str],
     misshapen: Collection[str],
@@ -83,9 +82,6 @@ def expect_a_fit(
             f"{source} does not fit the config. Of its weights, there are "
             + " and ".join(filter(None, faults))
         )
-    for name, tensor in model.state_dict().items():
-        if isinstance(tensor, Tensor) and tensor.isnan().any():
-            raise ExportError(f"{source} has NaN in {name}: its training has diverged")
 
 
 def _weights_in(content: Any) -> Weights:

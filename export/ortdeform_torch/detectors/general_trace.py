@@ -4,7 +4,6 @@ Detectors branch in a few habitual ways, of which one side is right for any inpu
 short cut. We take the general side. The check then shows that it gives the library's results.
 """
 
-import functools
 import math
 import operator
 import sys
@@ -95,13 +94,18 @@ class GeneralTrace(DecisionLog):
         if self.origin_of(first) == Origin.DATA_EVEN_IN_SHAPE:  # It may have no rows.
             if name in ("reshape", "view") and (shape := _stated_in_full(first, args[1:])):
                 return lambda: first.reshape(shape)
+            if func is F.adaptive_avg_pool2d and any(True for _ in tensors_in(args[1:])):
+                return lambda: func(first, [int(side) for side in args[1]])  # Those of a RoI.
             if func is F.group_norm:
                 return lambda: self._with_a_spare_row(func, *args, **kwargs)
+        if name == "squeeze" and self.origin_of(first):
+            return lambda: _squeezed(first, *args[1:], **kwargs)
         if is_in_place(name) and first in self._views and hasattr(first, name[:-1]):
             base, index = self._views[first]
             return lambda: _assigned(base, index, getattr(first, name[:-1])(*args[1:], **kwargs))
         if name == "__getitem__" and first in self._suppressions and _is_a_head(args[1]):
-            return functools.partial(self._suppress, *self._suppressions[first], args[1].stop)
+            boxes, scores, overlap = self._suppressions[first]
+            return lambda: self._suppress(boxes, scores, overlap, args[1].stop)
         return None
 
     def _suppress(self, boxes: Tensor, scores: Tensor, overlap: float, most: int) -> Tensor:
@@ -151,6 +155,17 @@ def _stated_in_full(rows: Tensor, sizes: Sequence[Any]) -> list[Any] | None:
     with untraced():
         shape[unknown[0]] = rows.numel() // -math.prod(map(int, shape))
     return shape
+
+
+def _squeezed(tensor: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:
+    """The exporter cannot tell the rank after a `squeeze`, and then takes the example's sizes."""
+    rank = tensor.dim()
+    axes = range(rank) if dim is None else [dim] if isinstance(dim, int) else dim
+    with untraced():
+        of_one = sorted((axis % rank for axis in axes if tensor.shape[axis] == 1), reverse=True)
+    for axis in of_one:
+        tensor = tensor.select(axis, 0)
+    return tensor
 
 
 def _assigned(base: Tensor, index: Any, values: Tensor) -> Tensor:

@@ -34,6 +34,8 @@ class LibraryDetector(abc.ABC):
     def __init__(
         self, model: nn.Module, preprocessing: Preprocessing, pasting: Pasting | None = None
     ) -> None:
+        if spoilt := next((n for n, x in model.named_parameters() if x.isnan().any()), None):
+            raise ExportError(f"The weights {spoilt} hold NaN: the training has diverged")
         self.model: Any = model
         self.preprocessing, self.pasting = preprocessing, pasting
         self.class_names: tuple[str, ...] | None = None

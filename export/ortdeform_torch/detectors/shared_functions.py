@@ -58,7 +58,7 @@ def _extreme(
     **kwargs: Any,
 ) -> Any:
     tensors = [value for value in args if isinstance(value, Tensor)]
-    if len(args) < 2 or kwargs or not tensors or not torch.jit.is_tracing():
+    if len(args) < 2 or kwargs or not tensors:
         return own(*args, **kwargs)
     return functools.reduce(
         traceable, (x if isinstance(x, Tensor) else torch.tensor(x) for x in args)

@@ -8,16 +8,18 @@ from torch import Tensor
 from ..exporting.tracers import untraced
 
 _NO_LIMIT = 2**31 - 1
-_ENOUGH_FOR_A_TRACE = 64
+_ENOUGH_FOR_A_TRACE = 23
 
 
 def nms(boxes: Tensor, scores: Tensor, overlap: float, most: int = _NO_LIMIT) -> Tensor:
     class Suppression(torch.autograd.Function):
         @staticmethod
         def forward(context: Any, boxes: Tensor, scores: Tensor) -> Tensor:
-            """A trace records no values, and what follows is quicker with few boxes."""
+            """A trace records no values, and is quicker with few boxes. Their number varies, so
+            that it shows if it is frozen."""
             with untraced():
-                kept = scores.flatten().argsort(descending=True)[: min(most, _ENOUGH_FOR_A_TRACE)]
+                count = _ENOUGH_FOR_A_TRACE + scores.numel() % _ENOUGH_FOR_A_TRACE
+                kept = scores.flatten().argsort(descending=True)[: min(most, count)]
             return kept.clone()  # The tracer must see the result being made.
 
         @staticmethod

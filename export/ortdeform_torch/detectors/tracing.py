@@ -1,8 +1,8 @@
 """Tracing a library's own inference, and naming the part of it that cannot be traced."""
 
+import tempfile
 import textwrap
 import traceback
-from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
@@ -17,57 +17,63 @@ from ..exporting.containment import contained
 from ..exporting.decisions import Decision
 from ..exporting.errors import ExportError
 from ..exporting.signature import private_copy
+from .frozen import Fingerprint, expect_nothing_frozen, named
 from .general_trace import GeneralTrace
 from .library import LibraryDetector, unsupported
 from .shared_functions import traceable_python, traceable_torchvision
 from .threshold import ALMOST_ZERO
 
 OPSET = 19
-_FREE_SIZE = (333, 437)  # Small, to be quick, and odd, so that all padding is needed.
-_MOST_SITES = 3
+# Small, to be quick. Odd, to need all padding. Apart by more than any padding.
+_SIZES = ((397, 277), (269, 403))
 
 
-def trace(detector: LibraryDetector, folder: Path) -> tuple[onnx.ModelProto, list[str]]:
-    """The graph, and the places at which it froze something about a size, which may be harmless."""
-    root, file = _Traced(detector), folder / "traced" / "model.onnx"
-    file.parent.mkdir()
+def trace(detector: LibraryDetector, folder: Path) -> onnx.ModelProto:
+    """Two examples must give one graph, which then holds nothing of either."""
+    first = Fingerprint.of(*_trace_once(detector, 0, folder))
+    graph, decisions = _trace_once(detector, 1, folder)
+    expect_nothing_frozen(first, Fingerprint.of(graph, decisions))
+    return graph
+
+
+def _trace_once(
+    detector: LibraryDetector, example: int, folder: Path
+) -> tuple[onnx.ModelProto, list[Decision]]:
+    root, steps = _Traced(detector), detector.preprocessing
     outputs = ["boxes", "scores", "labels", *["masks"] * bool(detector.pasting)]
     axes = {name: {0: "detections"} for name in outputs}
-    if not (size := detector.preprocessing.size):
+    if not steps.size:
         axes["image"] = {2: "height", 3: "width"}
-    image = torch.rand(1, 3, *size or _FREE_SIZE, generator=torch.Generator().manual_seed(0))
-    try:
-        with contained(verbose=False), adapted_functions(root.writer.choose):
-            torch.onnx.export(
-                root.eval(),
-                (
-                    image
-                    * (1 if any(detector.preprocessing.mean) else detector.preprocessing.max_value),
-                ),
-                str(file),
-                input_names=["image"],
-                output_names=outputs,
-                dynamic_axes=axes,
-                opset_version=OPSET,
-                dynamo=False,
-            )
-    except ExportError as error:
-        raise _located(error.__cause__ or error, root.model) from error.__cause__
+    generator = torch.Generator().manual_seed(example)
+    pixels = steps.max_value * torch.rand(*steps.size or _SIZES[example], 3, generator=generator)
+    image = ((pixels - torch.tensor(steps.mean)) / torch.tensor(steps.std)).permute(2, 0, 1)[None]
 
-    graph = onnx.load(file)
+    with tempfile.TemporaryDirectory(dir=folder) as own:  # A large model has many files.
+        try:
+            with contained(verbose=False), adapted_functions(root.writer.choose):
+                torch.onnx.export(
+                    root.eval(),
+                    (image.contiguous(),),
+                    file := f"{own}/traced.onnx",
+                    input_names=["image"],
+                    output_names=outputs,
+                    dynamic_axes=axes,
+                    opset_version=OPSET,
+                    dynamo=False,
+                )
+        except ExportError as error:
+            raise _located(error.__cause__ or error, root.model) from error.__cause__
+        graph = onnx.load(file)
     if foreign := {node.op_type for node in graph.graph.node if node.domain not in ("", DOMAIN)}:
         raise unsupported(f"the operator {min(foreign)}")
-    return graph, _sites(root.writer.decisions)
+    return graph, root.decisions()
 
 
 class _Traced(nn.Module):
     def __init__(self, detector: LibraryDetector) -> None:
         super().__init__()
-        self.model, self.writer, self._detector = (
-            private_copy(detector.model),
-            GeneralTrace(),
-            detector,
-        )
+        self.model, self.writer = private_copy(detector.model), GeneralTrace()
+        self._detector = detector
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         detector, model = self._detector, self.model
@@ -77,17 +83,12 @@ class _Traced(nn.Module):
             traceable_torchvision(),
         ):
             outputs = self.writer.run_model(lambda: detector.predict(model, image), [image])
-        if sites := _sites(d for d in self.writer.decisions if d.is_on_data):
-            raise ExportError(
-                f"the model decides in Python by what it finds, at {', '.join(sites)}, "
-                "and a file cannot do that"
-            )
+        if on_data := next((d for d in self.decisions() if d.is_on_data), None):
+            raise unsupported(f"{named(on_data.site)}, which decides in Python by what it finds,")
         return tuple(outputs)
 
-
-def _sites(decisions: Iterable[Decision]) -> list[str]:
-    sites = dict.fromkeys(d.site for d in decisions if not is_harmless(d.site))
-    return [f"{site.function} (line {site.line})" for site in sites][:_MOST_SITES]
+    def decisions(self) -> list[Decision]:
+        return [decision for decision in self.writer.decisions if not is_harmless(decision.site)]
 
 
 def _located(error: BaseException, model: nn.Module) -> ExportError:

@@ -122,8 +122,8 @@ def _places(
 def _rows_at(values: NDArray[np.float32], places: NDArray[np.float32]) -> NDArray[np.float32]:
     places = places.clip(0, len(values) - 1)
     above = np.minimum(places.astype(int), len(values) - 2)
-    rows, changes = values[above], values[above + 1]
-    changes -= rows
+    rows: NDArray[np.float32] = values[above]
+    changes = values[above + 1] - rows
     changes *= (places - above).astype(np.float32)[:, None]
     rows += changes
     return rows

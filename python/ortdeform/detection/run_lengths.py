@@ -16,9 +16,8 @@ def of_patch(
     columns, rows = np.divmod(changes, len(pixels) + 1)
     places, counts = np.unique((left + columns) * height + top + rows, return_counts=True)
     # A run that goes on in the next column has ended and begun at one place.
-    return np.diff(
-        places[(counts == 1) & (places < width * height)], prepend=0, append=width * height
-    )
+    ends = places[(counts == 1) & (places < width * height)]
+    return np.diff(np.concatenate([[0], ends, [width * height]], dtype=np.int64))
 
 
 def compress(lengths: NDArray[np.int64]) -> str:
@@ -29,4 +28,4 @@ def compress(lengths: NDArray[np.int64]) -> str:
     goes_on = ~np.isin(shifted >> _BITS - 1, (0, -1))
     is_written = np.pad(goes_on[:, :-1], [(0, 0), (1, 0)], constant_values=True)
     characters = _FIRST_CHARACTER + shifted % _GOES_ON + _GOES_ON * goes_on
-    return characters[is_written].astype(np.uint8).tobytes().decode()
+    return bytes(characters[is_written].astype(np.uint8)).decode()

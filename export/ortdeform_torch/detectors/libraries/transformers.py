@@ -44,7 +44,7 @@ class TransformersDetector(LibraryDetector):
             output_loading_info=True,
         )
         misshapen = [f"{key} is {list(a)} for {list(b)}" for key, a, b in faults["mismatched_keys"]]
-        expect_a_fit(name, model, faults["missing_keys"], faults["unexpected_keys"], misshapen)
+        expect_a_fit(name, faults["missing_keys"], faults["unexpected_keys"], misshapen)
         return cls(model.eval(), _processor_of(name))
 
     @classmethod

@@ -42,6 +42,7 @@ class MMDetectionDetector(LibraryDetector):
         config = Config.fromfile(path)
         if "model" not in config:
             raise ExportError(f"{path} has no `model`, expected a whole mmdetection config")
+        _expect_no_prompt(config)  # Building would download a language model.
         model = init_detector(config, palette="random", device="cpu")
         checkpoint.load_into(model)
         places = ("dataset_meta", "classes"), ("dataset_meta", "CLASSES"), ("CLASSES",)
@@ -110,6 +111,11 @@ def import_mmdetection() -> None:
         importlib.import_module("mmdet")
 
 
+def _expect_no_prompt(config: Any) -> None:
+    if "language_model" in config.model:
+        raise unsupported(f"{config.model.type}, which needs a text prompt,")
+
+
 def _expect_boxes_from_a_picture(model: Any) -> None:
     from mmdet.models import detectors
 
@@ -119,8 +125,7 @@ def _expect_boxes_from_a_picture(model: Any) -> None:
         detectors.TwoStageDetector,
         detectors.DetectionTransformer,
     )
-    if hasattr(model, "language_model"):
-        raise unsupported(f"{name}, which needs a text prompt,")
+    _expect_no_prompt(model.cfg)
     if not isinstance(model, kinds) or hasattr(model, "panoptic_fusion_head"):
         raise unsupported(f"{name}, whose head does not begin with boxes in one picture,")
     if isinstance(model, detectors.TwoStageDetector) and not model.with_rpn:

@@ -97,7 +97,7 @@ class Pipeline:
 
     def _pad_corner(self, step: Any, image: Tensor, sizes: Sizes) -> Tensor:
         sides: Any = image.shape[2:]
-        full = [torch.maximum(*sides)] * 2 if step.pad_to_square else sides
+        full: Any = [torch.maximum(*sides)] * 2 if step.pad_to_square else sides
         if step.size_divisor:
             full = [_up_to(side, step.size_divisor) for side in full]
         elif step.size:

@@ -22,13 +22,14 @@ def traceable(model: Any) -> Iterator[None]:
 
     for layer in model.modules():
         _state_limits(getattr(layer, "test_cfg", None))
-    compiled = [name for name, _ in inspect.getmembers(_ext, inspect.isbuiltin)]
+    compiled = inspect.getmembers(_ext, inspect.isbuiltin)
+    refusals = {name: functools.partial(_refuse, name) for name, _ in compiled}
     with (
         # Its own branches for ONNX import a package that it no longer has.
         mock.patch.object(torch.onnx, "is_in_onnx_export", return_value=False),
         mock.patch.object(SingleRoIExtractor, "forward", _extract_rois),
         mock.patch.object(FCNMaskHead, "_predict_by_feat_single", _maps_of_masks),
-        mock.patch.multiple(_ext, **{name: functools.partial(_refuse, name) for name in compiled}),
+        mock.patch.dict(vars(_ext), refusals),
     ):
         yield
 
