@@ -52,3 +52,17 @@ def find_lit_box(outputs, size):
     rows, columns = np.nonzero(outputs["seen"][0, 0] > 0.5)
     assert outputs["seen"].shape[2:] == size
     return [[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]], [0.9], [1]
+
+
+MASKED_SIZE = (120, 60)
+
+
+def masked_model():
+    """The best of its three has a mask in the left half of its box, and the next in all of it."""
+    return parser.parse_model("""<ir_version: 9, opset_import: ["" : 19]>
+        g (float[1,3,h,w] image) => (float[3,4] boxes, float[3] scores, int64[3] labels,
+                                     float[3,1,2,2] masks) {
+        boxes = Constant <value = float[3,4] {10,10,40,50, 0,0,5,5, 60,20,100,40}> ()
+        scores = Constant <value = float[3] {0.5, 0.25, 0.75}> ()
+        labels = Constant <value = int64[3] {1, 1, 2}> ()
+        masks = Constant <value = float[3,1,2,2] {1,1,1,1, 0,0,0,0, 1,0,1,0}> () }""")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -127,3 +128,24 @@ def test_twelve_bits_need_their_option(detect):
     assert "--bit-depth" in detect("12.png").stderr
     lines = detect("8.png", "12.png", "--bit-depth", "12").stdout.splitlines()
     assert json.loads(lines[0])["detections"] == json.loads(lines[1])["detections"] != []
+
+
+@pytest.mark.parametrize(
+    ("name", "outcome"),
+    [
+        ("mine:decode", '"box": [1.0, 2.0, 3.0, 4.0]'),
+        ("mine:fail", "--decode mine:fail raised KeyError: 'logits'"),
+        ("mine:typo", "has no attribute 'typo'"),
+        ("mine", "expected MODULE:FUNCTION"),
+        ("typo:decode", "No module named 'typo'"),
+    ],
+)
+def test_a_decoder_from_the_working_folder(detect, monkeypatch, name, outcome):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("mine.py").write_text(
+        "decode = lambda outputs, size: ([[1, 2, 3, 4]], [0.9], [1])\n"
+        "fail = lambda outputs, size: outputs['logits']"
+    )
+    result = detect(NAMES[0], "--decode", name)
+    assert outcome in result.output
+    assert result.exit_code == (name != "mine:decode")

@@ -1,8 +1,10 @@
 """`Detector`: preprocessing, metadata and outputs."""
 
 import json
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -219,3 +221,25 @@ def test_any_other_model_gets_the_whole_picture(reading):
         g (float[1,3,h,w] image) => (float[1,3,8,8] small)
         <int64[4] size = {{1,3,8,8}}> {{ {reading} }}""")
     assert OwnResizing.find(load_model(model)) is None
+
+
+@pytest.mark.parametrize(("resize", "dtype"), [("opencv", np.uint8), ("opencv-float", np.float32)])
+@pytest.mark.parametrize("size", [(640, 427), (1001, 2002), (90, 70), (800, 534)])
+def test_opencvs_pixels(resize, dtype, size):
+    pixels = np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8)
+    steps = Preprocessing(size=(267, 400), keep_ratio=False, resize=resize, max_value=255)
+    seen = {}
+
+    def decode(outputs, _):
+        seen.update(outputs)
+        return [], [], []
+
+    Detector(passthrough(), preprocessing=steps, decode=decode)(pixels)
+    expected = cv2.resize(pixels.astype(dtype), (400, 267)).transpose(2, 0, 1)
+    np.testing.assert_allclose(seen["seen"][0], expected, rtol=0, atol=1e-3)
+
+
+def test_a_missing_opencv_is_named_when_the_file_is_opened(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    with pytest.raises(ModuleNotFoundError, match=r"ortdeform\[opencv\]"):
+        Detector(mmdeploy_model(), preprocessing=Preprocessing(resize="opencv"))

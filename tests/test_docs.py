@@ -23,7 +23,8 @@ COMMANDS = [
     line
     for page in PAGES
     for line in code_in(page, "sh").splitlines()
-    if line.startswith("ortdeform ") and " serve " not in line  # It would not end.
+    # The first would not end, and the second needs a library: see tests/libraries.
+    if line.startswith("ortdeform ") and line.split()[1] not in ("serve", "export")
 ]
 
 
@@ -50,6 +51,7 @@ def test_the_python(readers_folder, monkeypatch, page):
     target = {"boxes": torch.tensor([[20.0, 30, 120, 140]]), "labels": torch.tensor([1])}
     readers_names = {
         "README": {"model": DeformConv2d(3, 4, 3), "image": image[None]},
+        "detectors": {"model": trained_detector()},
         "export": {"detector": trained_detector(), "image": image},
         "sessions": {"image": image.numpy()},
         "training": {"batches": [([image], [target])]},

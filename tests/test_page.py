@@ -1,16 +1,18 @@
 """The server's page, in a browser."""
 
+import base64
 import io
 import shutil
 
 import numpy as np
+import onnx
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from ortdeform import Detector
 from ortdeform.detection.images import FORMATS
-from pictures import SCENES, encode, stored_turned
+from pictures import MASKED_SIZE, SCENES, encode, masked_model, stored_turned
 from servers import served
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
@@ -135,3 +137,20 @@ def test_plain_words_for_a_failure_and_then_the_same_file_again(page, answer, wo
 def test_the_servers_own_refusal(page):
     pick(page, b"text", "notes.png")
     expect(page.get_by_role("status")).to_contain_text("notes.png: This is not an image")
+
+
+@pytest.mark.parametrize("size", [MASKED_SIZE, (3200, 60)])
+def test_masks_are_painted(browser, tmp_path, size):
+    onnx.save(masked_model(), path := tmp_path / "model.onnx")
+    content = encode(Image.new("RGB", size))
+    with served(path) as (_, client), browser.new_context() as context:
+        (page := context.new_page()).goto(str(client.base_url))
+        pick(page, content)
+        expect(page.get_by_role("status")).to_contain_text("2 found")
+        url = page.locator("#masks").evaluate("canvas => canvas.toDataURL()")
+    painted = np.asarray(Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))))[..., 3]
+    step = size[0] // painted.shape[1]
+    expected = np.any(list(Detector(path)(content).masks), axis=0)[:, ::step]
+    np.testing.assert_allclose(
+        painted / 255, expected.reshape(-1, step, painted.shape[1]).mean(1), atol=0.01
+    )

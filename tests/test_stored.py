@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
+from torchvision.models.detection.roi_heads import paste_masks_in_image
 
 import ortdeform
 from cases import assert_close
@@ -35,6 +36,14 @@ def test_a_detectors_metadata():
     assert described["detections"] == [
         {"box": [10, 10, 20, 20], "score": 0.5, "label": 2, "name": "ç"}
     ]
+
+
+def test_a_detectors_metadata_with_masks():
+    found = ortdeform.Detector(FOLDER / "detector-masks.onnx")(np.ones((117, 120, 3)))
+    box = torch.tensor([[20, 10 * 117 / 59, 80, 50 * 117 / 59]])  # 58.5 rows are rounded up.
+    assert_close(found.boxes[1:], box.numpy())
+    expected = paste_masks_in_image(torch.ones(1, 1, 2, 2), box, (117, 120))[0, 0] >= 0.25
+    assert (found.masks[1] != expected.numpy()).sum() == 0
 
 
 def test_a_checkpoint_of_each_layer():

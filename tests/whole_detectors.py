@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import ortdeform
 from ortdeform.cli import app
 
-# For the layers that a pattern names: their output's deviation, and their biases' mean and deviation.
+# For the layers that a pattern names: the output's deviation, and the biases' mean and deviation.
 OUTPUTS = {
     r"offset(_fc\.\d|_module\.2|s)?$": (0.1, 0, 0.7),
     r"(conv_reg|wh_head\.2)$": (0.5, 3, 0.1),

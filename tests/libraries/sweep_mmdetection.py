@@ -12,16 +12,15 @@ import os
 import re
 import sys
 import tempfile
-import warnings
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
 from mmcv.ops import DeformRoIPool
+from mmdetection_models import CONFIGS, build, infer, random_model, save, small_config
 from mmengine.registry import MODELS, init_default_scope
 
-from mmdetection_models import CONFIGS, build, infer, random_model, save, small_config
 from ortdeform_torch import ExportError, ParityError, export_detector
 from whole_detectors import compare
 
@@ -31,7 +30,7 @@ COLUMNS = "Config", "Result", "Matched", "Boxes", "Scores", "Mask IoU", "Stand-i
 @contextlib.contextmanager
 def silence():
     logging.disable()
-    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         yield
 
 
@@ -43,17 +42,13 @@ def identity(name):
         text = str(config.model.to_dict())
     except Exception:  # It is a fragment, or needs another project.
         return name if re.search("dcn|deform", (CONFIGS / name).read_text(), re.I) else None
-    try:
-        assert "language_model" not in config.model  # Building would download it.
-        init_default_scope("mmdet")
-        with torch.device("meta"):
-            is_deformable = any(
-                map(_is_deformable, MODELS.build(copy.deepcopy(config.model)).modules())
-            )
-    except Exception:
-        is_deformable = re.search(
-            "DCN|Deform|DINO|GLIP|CascadeRPN|GARPN|GARetina|use_deform': True", text
-        )
+    is_deformable = re.search("DCN|Deform|DINO|GLIP|CascadeRPN", text)  # If it cannot be built.
+    init_default_scope("mmdet")
+    for device in () if "language_model" in config.model else ("meta", "cpu"):
+        with contextlib.suppress(Exception), torch.device(device):
+            layers = MODELS.build(copy.deepcopy(config.model)).modules()
+            is_deformable = any(map(_is_deformable, layers))
+            break
     return f"{text}{config.get('test_dataloader')}" if is_deformable else None
 
 

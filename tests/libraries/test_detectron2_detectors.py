@@ -89,8 +89,38 @@ def test_from_a_config_and_a_checkpoint(name, changes, save, tmp_path):
 def test_a_cascade_in_memory_with_group_norm_and_rgb(tmp_path):
     changes = "MODEL.ROI_MASK_HEAD.NORM", "GN", "INPUT.FORMAT", "RGB"
     predictor = random_predictor(small_config("Misc/cascade_mask_rcnn_R_50_FPN_1x.yaml", *changes))
-    assert export_detector(predictor, path := tmp_path / "detector.onnx").has_masks
+    report = export_detector(predictor, path := tmp_path / "detector.onnx")
+    assert report.has_masks
     assert_same_detections(path, lambda picture: infer(predictor, picture))
+
+
+LAZY = """
+from detectron2 import model_zoo
+model = model_zoo.get_config("common/models/mask_rcnn_fpn.py").model
+dataloader = model_zoo.get_config("common/data/coco.py").dataloader
+dataloader.test.mapper.augmentations[0].update(short_edge_length=224, max_size=400)
+model.proposal_generator.post_nms_topk = (100, 100)
+model.roi_heads.box_predictor.test_topk_per_image = 20
+"""
+
+
+def test_a_config_in_python(tmp_path):
+    plain = "MODEL.RESNETS.DEFORM_ON_PER_STAGE", [False] * 4
+    predictor = random_predictor(small_config(MASK, *plain))
+    (source := tmp_path / "config.py").write_text(LAZY)
+    checkpoint = as_its_trainer_saves(predictor.model.state_dict(), tmp_path)
+    report = export_detector(source, path := tmp_path / "detector.onnx", checkpoint=checkpoint)
+    assert len(report.class_names) == 80
+    assert_same_detections(path, lambda picture: infer(predictor, picture))
+
+
+def test_a_yaml_config_runs_no_code(tmp_path):
+    source, mark = tmp_path / "config.yaml", tmp_path / "ran"
+    source.write_text(f"VERSION: !!python/object/apply:os.mkdir ['{mark}']")
+    checkpoint = as_its_trainer_saves({"weight": torch.ones(1)}, tmp_path)
+    result = run_export(source, tmp_path / "detector.onnx", "--checkpoint", checkpoint, status=1)
+    assert "detectron2 cannot load" in result.stderr
+    assert not mark.exists()
 
 
 @pytest.mark.parametrize(

@@ -1,14 +1,12 @@
-"""The real mmcv and mmdetection. `make test-libraries` runs this in an environment of its own."""
+"""mmcv's real layers. `make test-libraries` runs this in an environment of its own."""
 
-from pathlib import Path
 from unittest import mock
 
-import mmcv
 import onnx
 import pytest
 import torch
 from mmcv import ops
-from mmengine import Config
+from mmdetection_models import by_roi_align
 from torch import nn
 
 import ortdeform
@@ -108,19 +106,6 @@ def test_our_layer_loads_a_packs_checkpoint(modulated):
     torch.testing.assert_close(ours(x), pack(x))
 
 
-def by_roi_align(x, rois, offset, size, scale, ratio, gamma):
-    """mmcv has no CPU kernel for this pooling, but each moved bin is a bin of its RoIAlign."""
-    output = x.new_empty(len(rois), x.shape[1], *size)
-    sides = rois[:, 3:] - rois[:, 1:3]
-    for p in range(size[0]):
-        for q in range(size[1]):
-            moved = rois.clone()
-            if offset is not None:
-                moved[:, 1:] += (gamma * sides * offset[:, :, p, q]).repeat(1, 2)
-            output[:, :, p, q] = ops.roi_align(x, moved, size, scale, ratio)[:, :, p, q]
-    return output
-
-
 @pytest.mark.parametrize("dynamo", [True, False])
 @pytest.mark.parametrize(
     "layer", ["DeformRoIPool", "DeformRoIPoolPack", "ModulatedDeformRoIPoolPack"]
@@ -143,20 +128,46 @@ def test_poolings(layer, dynamo, tmp_path):
         assert_close(actual, model(x, rois).detach().numpy())
 
 
-def test_mmdetections_atss_with_dyhead(tmp_path):
-    with mock.patch.object(mmcv, "__version__", "2.1.0"):  # It refuses 2.2.0 by number alone.
-        import mmdet
-    from mmdet.registry import MODELS
-    from mmdet.utils import register_all_modules
+@pytest.mark.parametrize("dynamo", [True, False])
+@pytest.mark.parametrize(("aligned", "ratio"), [(True, 0), (False, 0), (False, 2)])
+def test_roi_align(aligned, ratio, dynamo, tmp_path):
+    model, path = ops.RoIAlign((2, 3), 0.8, ratio, aligned=aligned), tmp_path / "model.onnx"
+    examples = [AllOperators.example(2, count=count) for count in (3, 7)]
+    examples[1][1][0, 3:] = examples[1][1][0, 1:3] + 0.3  # Less than a pixel.
+    axes = {"rois": {0: "count"}}
+    report = assert_exports(model, examples, path, dynamo=dynamo, dynamic_axes=axes)
+    assert plugin_nodes(path) == ["DeformRoIPool"]
+    assert list(report.references.values()) == OWN_KERNEL
 
-    register_all_modules()
-    configs = Path(mmdet.__file__).parent / ".mim" / "configs"
-    config = Config.fromfile(configs / "dyhead" / "atss_r50_fpn_dyhead_1x_coco.py")
-    detector = with_random_offsets(MODELS.build(config.model), deviation=0.02).eval()
 
-    path, axes = tmp_path / "dyhead.onnx", {"inputs": {2: "height", 3: "width"}}
-    examples = [(torch.randn(1, 3, 160, 288),), (torch.randn(1, 3, 288, 192),)]
-    options = {"dynamic_axes": axes, "check_args": examples[1:], "dynamo": False}
-    report = assert_exports(detector, examples, path, **options)
-    assert plugin_nodes(path) == ["DeformConv"] * 78
+def test_roi_align_by_the_maximum_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="pool_mode is 'max'"):
+        ortdeform_torch.export(
+            ops.RoIAlign(2, pool_mode="max"), AllOperators.example(), tmp_path / "m"
+        )
+
+
+def candidates(count):
+    corners = 100 * torch.rand(count, 2)
+    boxes = torch.cat([corners, corners + 20 + 30 * torch.rand(count, 2)], dim=1)
+    return boxes, torch.randperm(count) / count, torch.randint(4, (count,))
+
+
+SUPPRESSIONS = {
+    "nms": lambda boxes, scores, labels: ops.nms(boxes, scores, 0.3),
+    "its options": lambda boxes, scores, labels: ops.nms(boxes, scores, 0.3, 1, 0.4, 9),
+    "batched": lambda *tensors: ops.batched_nms(*tensors, {"iou_threshold": 0.3}),
+    "class by class": lambda *x: ops.batched_nms(*x, {"iou_threshold": 0.3, "split_thr": 40}),
+}
+
+
+@pytest.mark.parametrize("name", SUPPRESSIONS)
+def test_suppression(name, tmp_path):
+    def suppress(boxes, scores, labels):
+        rows, kept = SUPPRESSIONS[name](boxes, scores, labels)
+        return rows, labels[kept]
+
+    examples, names = [candidates(count) for count in (60, 7, 300)], ["b", "s", "l"]
+    options = {"input_names": names, "dynamic_axes": {name: {0: "count"} for name in names}}
+    report = assert_exports(Function(suppress), examples, tmp_path / "model.onnx", **options)
     assert list(report.references.values()) == OWN_KERNEL

@@ -1,8 +1,7 @@
 """Transformers' detectors, by name or folder, against their own processors."""
 
-import json
+import re
 
-import httpx
 import numpy as np
 import pytest
 import torch
@@ -14,6 +13,7 @@ import ortdeform
 from ortdeform.detection.resizing import with_sides
 from ortdeform_torch import export_detector
 from pictures import encode
+from servers import served
 from whole_detectors import (
     assert_same_detections,
     run_export,
@@ -91,6 +91,42 @@ def test_a_folder(name, tmp_path):
     assert ("an input of 320 x 256" if MODELS[name][2] is SQUARE else "free sizes") in output
     assert ortdeform.Detector(path).class_names == ("cat", "café", "cup")
     assert_same_detections(path, lambda picture: infer(model, processor, picture))
+
+
+def test_the_trained_detr_from_its_name_to_a_served_answer(tmp_path):
+    name, picture = "facebook/detr-resnet-50", unseen_photographs()[0]
+    output = run_export(name, path := tmp_path / "detr.onnx").stdout
+    assert "free sizes" in output
+    with served(path) as (_, client):
+        found = client.post("/detect", content=encode(picture)).json()["detections"]
+    assert {"cup", "spoon"} <= {entry["name"] for entry in found}
+
+    model = transformers.DetrForObjectDetection.from_pretrained(name)
+    processor = transformers.DetrImageProcessorPil.from_pretrained(name)
+    assert_same_detections(path, lambda picture: infer(model, processor, picture))
+
+
+def test_a_model_that_cannot_have_free_sizes_gets_a_fixed_one(tmp_path):
+    model, processor = saved("Deformable DETR", tmp_path)
+    model.model.input_proj[0].register_forward_hook(lambda _, __, x: x * (int(x.shape[2]) / 32))
+    report = export_detector(model, path := tmp_path / "detector.onnx", config=processor)
+    assert report.preprocessing.size == (256, 256)
+    assert re.search("fixed size 256 x 256.*With free sizes, line .*<lambda>", report.notes[0])
+
+    stretching = type(processor)(size={"height": 256, "width": 256})
+    assert_same_detections(path, lambda picture: infer(model, stretching, picture))
+
+
+def test_weights_that_do_not_fit_are_refused(tmp_path):
+    saved("DETR, padded", tmp_path)
+    weights = load_file(file := tmp_path / "model.safetensors")
+    weights["class_labels_classifier.bias"] = torch.zeros(9)
+    del weights["bbox_predictor.layers.0.bias"]
+    save_file(weights, file, {"format": "pt"})
+    error = run_export(tmp_path, tmp_path / "detector.onnx", status=1).stderr
+    assert "class_labels_classifier.bias is [9] for [4]" in error
+    assert "1 missing (bbox_predictor.layers.0.bias)" in error
+    assert "overwrite an input" in run_export(tmp_path, file, status=1).stderr
 
 
 def test_sizes_are_rounded_as_it_rounds_them():

@@ -9,9 +9,14 @@ import numpy as np
 import torch
 from torch import nn
 
+import ortdeform
 import ortdeform_torch as ours
 from networks import AllOperators, Function, TorchvisionConv, with_random_offsets
 from ortdeform import Preprocessing
+from ortdeform.detection.masks import Pasting
+from ortdeform.detection.metadata import Metadata
+from ortdeform.model_files import load_model, save_model
+from pictures import masked_model
 
 FOLDER = Path(__file__).parent
 
@@ -55,6 +60,14 @@ def main():
             np.savez(
                 path.with_suffix(".npz"), *args, y=result["boxes"] if name == "detector" else result
             )
+    if not (path := FOLDER / "detector-masks.onnx").exists():
+        steps = Preprocessing(longer_side=60, rounding="half-up", resize="opencv")
+        Metadata(steps, None, Pasting("torchvision", 0.25)).write(
+            model := load_model(masked_model())
+        )
+        save_model(model, path, None)
+        boxes = ortdeform.session(path).run(None, {"image": (x := np.ones((1, 3, 1, 1), "f"))})[0]
+        np.savez(path.with_suffix(".npz"), x, y=boxes)
     if not (path := FOLDER / "layers.pt").exists():
         model, args = AllOperators().eval(), AllOperators.example(height=8, width=8)
         torch.save({"state": model.state_dict(), "args": args, "result": model(*args)}, path)

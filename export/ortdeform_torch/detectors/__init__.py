@@ -63,8 +63,8 @@ def export_detector(
         model: A detector of mmdetection, detectron2, Transformers or torchvision, which is left as
             it was. Or what `ortdeform export` takes: a config file, or a model's name or folder.
         checkpoint: The weights for a config file.
-        config: For a model in memory that does not carry it: mmdetection's `Config`, detectron2's
-            `CfgNode`, or Transformers' image processor.
+        config: For a model in memory that does not carry it: mmdetection's or detectron2's
+            config, or Transformers' image processor.
         image: A picture like those that the model is for, to check with.
         class_names: These stand in for the library's, as a list or a file with one on each line.
         progress: Is told of each step as it begins.
@@ -74,7 +74,8 @@ def export_detector(
         ExportError: A part of the model is not supported, or the weights do not fit it.
     """
     given = model, checkpoint, image, class_names
-    inputs = [file for file in given if isinstance(file, str | os.PathLike)]
+    inputs = [Path(file) for file in given if isinstance(file, str | os.PathLike)]
+    inputs += [file for folder in inputs for file in folder.glob("*") if file.suffix != ".onnx"]
     expect_writable(path, inputs)
     import_onnxruntime()
     picture, names = None if image is None else read_image(image), read_class_names(class_names)
@@ -84,21 +85,15 @@ def export_detector(
     resizer(detector.preprocessing.resize)  # A missing package is best known now.
     detector.name_classes(names)
 
-    def attempt(detector: LibraryDetector) -> DetectorReport:
-        with draft_of(path, inputs) as draft, TemporaryDirectory(dir=draft.parent) as scratch:
-            return _write(detector, Path(path), draft, Path(scratch), picture, progress)
-
-    try:
-        return attempt(detector)
-    except ExportError as failure:
-        fixed = detector.at_a_fixed_size(failure)
-        if fixed is None:
-            raise type(failure)(f"{path} was not written: {failure}") from failure.__cause__
-    progress("Its size cannot be free, so a fixed one is tried")
-    try:
-        return attempt(fixed)
-    except ExportError as failure:
-        raise type(failure)(f"{path} was not written: {failure}") from failure.__cause__
+    while True:
+        try:
+            with draft_of(path, inputs) as draft, TemporaryDirectory(dir=draft.parent) as scratch:
+                return _write(detector, Path(path), draft, Path(scratch), picture, progress)
+        except ExportError as failure:
+            if (fixed := detector.at_a_fixed_size(failure)) is None:
+                raise type(failure)(f"{path} was not written: {failure}") from failure.__cause__
+        progress("Trying a fixed size, as free ones failed")
+        detector = fixed
 
 
 def _write(

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
 from numpy.typing import NDArray
@@ -50,7 +50,7 @@ class LibraryDetector(abc.ABC):
         """What is traced: from `[1, 3, H, W]`, after `preprocessing`, to boxes in its pixels,
         scores, labels and any masks' maps. `model` is a copy that may be changed."""
 
-    def known_names(self) -> tuple[int | None, list[Sequence[str] | None]]:
+    def known_names(self) -> tuple[int | None, list[Any]]:
         """How many labels the model has, and the lists that may name them, the best first."""
         return None, []
 
@@ -85,17 +85,19 @@ class LibraryDetector(abc.ABC):
             return
         if given and len(given) != count:
             raise ExportError(f"There are {len(given)} class names, but {count} classes")
-        fitting = (
-            tuple(map(str, names))
-            for names in (given, *lists)
-            if len(names or ()) == count and names
-        )
+        fitting = (names for names in map(_as_names, (given, *lists)) if len(names) == count)
         self.class_names = next(fitting, None)
         if self.class_names is None:
             self.notes.append(
                 f"No names were found for its {count} classes, so they have numbers. "
                 "Give them as `--labels` or `class_names`."
             )
+
+
+def _as_names(given: object) -> tuple[str, ...]:
+    """Many a config has `classes=("cat")`, which is a string."""
+    names = given if isinstance(given, list | tuple) else [given]
+    return tuple(map(str, names)) if all(isinstance(name, str | int) for name in names) else ()
 
 
 def unsupported(part: str) -> ExportError:

@@ -38,7 +38,6 @@ def nms(boxes: Tensor, scores: Tensor, overlap: float, most: int = _NO_LIMIT) ->
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """Each class is moved clear of the others."""
-    span = torch.cat([boxes.flatten(), boxes.new_zeros(1)]).max() + 1
-    apart = boxes + (idxs.to(boxes.dtype) * span)[:, None]
+    apart = boxes + (idxs.to(boxes.dtype) * (boxes.max() + 1))[:, None]
     indices: Tensor = torch.ops.torchvision.nms(apart, scores, iou_threshold)
     return indices

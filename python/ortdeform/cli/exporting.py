@@ -18,8 +18,7 @@ def export(
         str,
         typer.Argument(
             metavar="SOURCE",
-            help="An mmdetection config (.py), a detectron2 config (.yaml), or a Transformers "
-            "model's name or folder.",
+            help="A config of mmdetection or detectron2, or a Transformers model's name or folder.",
         ),
     ],
     out: Annotated[Path, typer.Argument(metavar="OUT", help="The ONNX file to write.")],
@@ -33,9 +32,9 @@ def export(
 ) -> None:
     """Turn a trained detector into a checked file that `detect` and `serve` take as it is.
 
-    An mmdetection config is a Python program, and is run: export only those that you trust.
+    An mmdetection config is a Python program, as is any that ends in .py, and it is run.
 
-    No code in a checkpoint is run.
+    So export only configs that you trust. No code in a checkpoint is run.
     """
     start = time.monotonic()
 

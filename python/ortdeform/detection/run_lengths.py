@@ -17,7 +17,8 @@ def of_patch(
     places, counts = np.unique((left + columns) * height + top + rows, return_counts=True)
     # A run that goes on in the next column has ended and begun at one place.
     ends = places[(counts == 1) & (places < width * height)]
-    return np.diff(np.concatenate([[0], ends, [width * height]], dtype=np.int64))
+    lengths: NDArray[np.int64] = np.diff(ends, prepend=0, append=width * height)
+    return lengths
 
 
 def compress(lengths: NDArray[np.int64]) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,11 +19,6 @@ from .mmdetection import MMDetectionDetector
 from .torchvision import TorchvisionDetector
 from .transformers import TransformersDetector
 
-_BY_SUFFIX: dict[str, type[MMDetectionDetector | Detectron2Detector]] = {
-    ".py": MMDetectionDetector,
-    ".yaml": Detectron2Detector,
-    ".yml": Detectron2Detector,
-}
 _BY_PACKAGE: dict[str, Any] = {
     "mmdet": MMDetectionDetector,
     "detectron2": Detectron2Detector,
@@ -51,8 +47,7 @@ def open_detector(model: Any, checkpoint: FilePath | None, config: Any) -> Libra
 
 def _load(source: str, checkpoint: FilePath | None) -> LibraryDetector:
     path = Path(source)
-    kind = None if path.is_dir() else _BY_SUFFIX.get(path.suffix.lower())
-    if kind is None:
+    if path.is_dir() or path.suffix not in (".py", ".yaml", ".yml"):
         if path.is_file() or checkpoint is not None:
             raise ExportError(
                 f"{source} is not a config (.py or .yaml). Give a config with its --checkpoint, or "
@@ -60,15 +55,20 @@ def _load(source: str, checkpoint: FilePath | None) -> LibraryDetector:
             )
         with _loading(source, TransformersDetector.library):
             return TransformersDetector.load(source)
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no config {source}")
-    if (
-        checkpoint is None
-    ):  # The weights that a config names are those that its training began with.
+
+    kind = _reader_of(path)
+    if checkpoint is None:  # A config names the weights that its training began with.
         raise ExportError(f"{source} is a config, and holds no weights. Give its --checkpoint")
     weights = Checkpoint(Path(checkpoint))
     with _loading(source, kind.library):
         return kind.load(path, weights)
+
+
+def _reader_of(config: Path) -> type[MMDetectionDetector | Detectron2Detector]:
+    """Both have configs in Python. detectron2's import their parts, where mmengine's name them."""
+    text = config.read_bytes()
+    is_lazy = re.search(rb"^(from \.|(from|import) detectron2)", text, re.MULTILINE)
+    return Detectron2Detector if is_lazy or config.suffix != ".py" else MMDetectionDetector
 
 
 @contextlib.contextmanager

@@ -1,8 +1,10 @@
 """detectron2's R-CNNs, as its `DefaultPredictor` runs them."""
 
+import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from unittest import mock
 
 import numpy as np
@@ -25,6 +27,38 @@ from ..suppression import batched_nms
 _FROM_THE_CONFIG = ("pixel_mean", "pixel_std", "anchor_generator.cell_anchors")
 
 
+class _Input(NamedTuple):
+    """What either kind of config says about the test pictures."""
+
+    resize: Any
+    channel_order: Any
+    datasets: Sequence[str]
+
+    @classmethod
+    def of_yaml(cls, config: Any) -> Self:
+        from detectron2.data.transforms import ResizeShortestEdge
+
+        resize = ResizeShortestEdge(config.INPUT.MIN_SIZE_TEST, config.INPUT.MAX_SIZE_TEST)
+        return cls(resize, config.INPUT.FORMAT, (*config.DATASETS.TEST, *config.DATASETS.TRAIN))
+
+    @classmethod
+    def of_lazy(cls, config: Any) -> Self:
+        from detectron2.config import instantiate
+
+        loader = config.dataloader.test
+        steps = [instantiate(step) for step in loader.mapper.augmentations]
+        if (names := [type(step).__name__ for step in steps]) != ["ResizeShortestEdge"]:
+            raise unsupported(f"The list of test augmentations {names}")
+        if steps[0].interp != Image.Resampling.BILINEAR:
+            raise unsupported("A ResizeShortestEdge other than bilinear")
+        datasets = loader.dataset.get("names", [])
+        return cls(
+            steps[0],
+            loader.mapper.image_format,
+            [datasets] if isinstance(datasets, str) else datasets,
+        )
+
+
 class Detectron2Detector(LibraryDetector):
     library = "detectron2"
     packages = ("detectron2.modeling", "detectron2.structures")
@@ -38,38 +72,30 @@ class Detectron2Detector(LibraryDetector):
             raise unsupported("A model that needs proposals")
         if getattr(model.roi_heads, "keypoint_on", False):
             raise unsupported("The keypoint head")
-        self._config, sizes = config, config.INPUT
-        steps = Preprocessing(
-            shorter_side=sizes.MIN_SIZE_TEST or None,
-            longer_side=sizes.MAX_SIZE_TEST if sizes.MIN_SIZE_TEST else None,
-            rounding="detectron2" if sizes.MIN_SIZE_TEST else "nearest",
-            channel_order=sizes.FORMAT,
-            max_value=255,
-        )
+        if type(model.roi_heads).__name__ == "RROIHeads":
+            raise unsupported("RROIHeads, whose boxes are rotated,")
+        self._input = _Input.of_yaml(config) if "INPUT" in config else _Input.of_lazy(config)
+        shorter, longer = self._input.resize.short_edge_length[0], self._input.resize.max_size
+        steps = Preprocessing(channel_order=self._input.channel_order, max_value=255)
+        if shorter:
+            longer = None if longer == sys.maxsize else longer
+            steps = replace(steps, shorter_side=shorter, longer_side=longer, rounding="detectron2")
         super().__init__(model, steps, Pasting() if model.roi_heads.mask_on else None)
 
     @classmethod
     def load(cls, path: Path, checkpoint: Checkpoint) -> Self:
-        from detectron2.checkpoint.c2_model_loading import align_and_update_state_dicts
-        from detectron2.config import get_cfg
+        from detectron2.config import LazyConfig, get_cfg, instantiate
         from detectron2.modeling import build_model
 
-        config = get_cfg()
-        config.merge_from_file(str(path), allow_unsafe=False)
-        config.MODEL.DEVICE = "cpu"
-        model = build_model(config).eval()
-        is_caffe2 = checkpoint.path.suffix == ".pkl" and checkpoint.entry("__author__") in (
-            None,
-            "Caffe2",
-        )
-        if is_caffe2 or checkpoint.entry("matching_heuristics"):
-            weights = {k: v for k, v in checkpoint.weights.items() if not k.endswith("_momentum")}
-            if not model.state_dict().keys() <= weights.keys():
-                checkpoint.weights = align_and_update_state_dicts(
-                    model.state_dict(), weights, is_caffe2
-                )
+        if path.suffix == ".py":
+            model = instantiate((config := LazyConfig.load(str(path))).model)
+        else:
+            (config := get_cfg()).merge_from_file(str(path), allow_unsafe=False)
+            config.MODEL.DEVICE = "cpu"
+            model = build_model(config)
+        _rename_if_foreign(checkpoint, model.state_dict())
         checkpoint.load_into(model, lambda name: any(part in name for part in _FROM_THE_CONFIG))
-        return cls(model, config)
+        return cls(model.eval(), config)
 
     @classmethod
     def from_model(cls, model: Any, config: Any) -> Self:
@@ -77,18 +103,16 @@ class Detectron2Detector(LibraryDetector):
 
         if isinstance(model, DefaultPredictor):
             model, config = model.model, config or model.cfg
-        if not hasattr(config, "INPUT"):
-            raise ExportError("Pass the model's CfgNode as config, or give its DefaultPredictor")
+        if config is None:
+            raise ExportError("Pass the model's config too, or give its DefaultPredictor")
         return cls(private_copy(model).float(), config)
 
     def infer(self, picture: Image.Image) -> Found:
-        from detectron2.data.transforms import ResizeShortestEdge
         from detectron2.engine import DefaultPredictor
 
-        sizes = self._config.INPUT
         predictor = object.__new__(DefaultPredictor)  # Its constructor would load other weights.
-        predictor.model, predictor.input_format = self.model, sizes.FORMAT
-        predictor.aug = ResizeShortestEdge([sizes.MIN_SIZE_TEST] * 2, sizes.MAX_SIZE_TEST)
+        predictor.model, predictor.aug = self.model, self._input.resize
+        predictor.input_format = self._input.channel_order
         found = predictor(np.asarray(picture)[..., ::-1])["instances"]
         fields = [found.pred_boxes.tensor, found.scores, found.pred_classes]
         return Found(*(x.numpy() for x in fields + ([found.pred_masks] if self.pasting else [])))
@@ -108,16 +132,28 @@ class Detectron2Detector(LibraryDetector):
         (rows,) = torch.where(found.pred_boxes.nonempty())  # As its post-processing does.
         return [field[rows] for field in fields]
 
-    def known_names(self) -> tuple[int, list[Sequence[str] | None]]:
+    def known_names(self) -> tuple[int, list[Any]]:
         from detectron2.data import MetadataCatalog
 
-        datasets = (*self._config.DATASETS.TEST, *self._config.DATASETS.TRAIN)
-        known = [MetadataCatalog.get(name) for name in datasets if name in MetadataCatalog]
+        known = [
+            MetadataCatalog.get(name) for name in self._input.datasets if name in MetadataCatalog
+        ]
         return self.model.roi_heads.num_classes, [facts.get("thing_classes") for facts in known]
 
     def threshold_places(self, model: Any) -> list[tuple[Any, str]]:
         name = "test_score_thresh"
         return [(layer, name) for layer in model.modules() if hasattr(layer, name)]
+
+
+def _rename_if_foreign(checkpoint: Checkpoint, own: dict[str, Tensor]) -> None:
+    """A `.pkl` may have the names of the first Detectron, or ask to be matched by their ends."""
+    from detectron2.checkpoint.c2_model_loading import align_and_update_state_dicts
+
+    author, weights = checkpoint.entry("__author__"), checkpoint.weights
+    is_caffe2 = checkpoint.path.suffix == ".pkl" and author in (None, "Caffe2")
+    if (is_caffe2 or checkpoint.entry("matching_heuristics")) and not own.keys() <= weights.keys():
+        weights = {name: x for name, x in weights.items() if not name.endswith("_momentum")}
+        checkpoint.weights = align_and_update_state_dicts(own, weights, is_caffe2)
 
 
 def _pool(pooler: Any, x: list[Tensor], box_lists: list[Any]) -> Tensor:

@@ -1,7 +1,6 @@
 """Transformers' detectors, with their image processors."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -67,7 +66,7 @@ class TransformersDetector(LibraryDetector):
             inputs = {"pixel_values": F.pad(image, margins), "pixel_mask": inside}
         return self._decode(model(**inputs), torch.tensor([[height, width]]))
 
-    def known_names(self) -> tuple[int, list[Sequence[str] | None]]:
+    def known_names(self) -> tuple[int, list[Any]]:
         names = self.model.config.id2label
         return len(names), [[names.get(label, str(label)) for label in range(len(names))]]
 

@@ -2,7 +2,7 @@
 
 import copy
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 from unittest import mock
@@ -47,8 +47,7 @@ class MMDetectionDetector(LibraryDetector):
         checkpoint.load_into(model)
         places = ("dataset_meta", "classes"), ("dataset_meta", "CLASSES"), ("CLASSES",)
         stored = (checkpoint.entry("meta", *place) for place in places)
-        names = next((names for names in stored if isinstance(names, list | tuple)), None)
-        model.dataset_meta = {"classes": names}
+        model.dataset_meta = {"classes": next(filter(None, stored), None)}
         return cls(model)
 
     @classmethod
@@ -81,7 +80,7 @@ class MMDetectionDetector(LibraryDetector):
             found = model.predict(padded, [sample], rescale=False)[0].pred_instances
         return [found.bboxes, found.scores, found.labels, *([found.masks] if self.pasting else [])]
 
-    def known_names(self) -> tuple[int, list[Sequence[str] | None]]:
+    def known_names(self) -> tuple[int, list[Any]]:
         from mmdet.registry import DATASETS
 
         dataset = self.model.cfg.test_dataloader.dataset

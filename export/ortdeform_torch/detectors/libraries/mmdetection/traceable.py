@@ -39,8 +39,12 @@ def _state_limits(settings: Any) -> None:
         return
     if settings.get("nms_pre", 0) > 0:
         settings["nms_pre"] = Limit(settings["nms_pre"])
-    if settings.get("nms") and "max_per_img" in settings:  # Suppression may stop there.
-        settings["nms"].setdefault("max_num", settings["max_per_img"])
+    if not (suppression := settings.get("nms")):
+        return
+    if (kind := suppression.get("type", "nms")) != "nms":
+        raise unsupported(f"{kind} in test_cfg, in place of plain nms,")
+    if "max_per_img" in settings:  # It may stop there.
+        suppression.setdefault("max_num", settings["max_per_img"])
 
 
 def _extract_rois(
