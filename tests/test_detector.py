@@ -11,12 +11,14 @@ import pytest
 import torch
 from onnx import parser
 from PIL import Image
+from torchvision.transforms import v2
 from torchvision.transforms.functional import to_tensor
 
 import ortdeform
 from networks import Function
 from ortdeform import Detector, Preprocessing
 from ortdeform.detection.own_resizing import OwnResizing
+from ortdeform.detection.resizing import resizer
 from ortdeform.model_files import load_model
 from ortdeform_torch import export
 from ortdeform_torch.demo.detector import trained_detector
@@ -237,6 +239,16 @@ def test_opencvs_pixels(resize, dtype, size):
     Detector(passthrough(), preprocessing=steps, decode=decode)(pixels)
     expected = cv2.resize(pixels.astype(dtype), (400, 267)).transpose(2, 0, 1)
     np.testing.assert_allclose(seen["seen"][0], expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="It needs AVX2")
+def test_torchvisions_pixels():
+    random = np.random.default_rng(0)
+    for sizes in random.choice([1, 2, 7, 100, 101, 333, 640, 1500], (40, 4)).tolist():
+        pixels = random.integers(256, size=(*sizes[:2], 3), dtype=np.uint8)
+        bands = resizer("torchvision")(Image.fromarray(pixels), tuple(sizes[2:]), "RGB")
+        expected = v2.functional.resize(torch.from_numpy(pixels).permute(2, 0, 1), sizes[2:])
+        np.testing.assert_array_equal(list(bands), expected)
 
 
 def test_a_missing_opencv_is_named_when_the_file_is_opened(monkeypatch):

@@ -124,7 +124,7 @@ FAULTS = {
     "a wrong value": (
         lambda x: x + drift(0.1) * x.relu(),
         ParityError,
-        "differ from torchvision's",
+        "differ from those of torchvision",
     ),
     "an operator": (lambda x: torch.fft.fft2(x).real / 9, ExportError, "fft_fft2"),
 }

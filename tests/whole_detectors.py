@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 import ortdeform
 from ortdeform.cli import app
+from ortdeform_torch.detectors.library import Found
 
 # For the layers that a pattern names: the output's deviation, and the biases' mean and deviation.
 OUTPUTS = {
@@ -90,18 +91,19 @@ class Comparison(NamedTuple):
     mask_iou: float | None
 
 
-def compare(path, infer, pictures=None):
-    """`infer` gives a picture's boxes, scores, labels and masks as the library has them."""
-    detector, pairs, count = (
-        ortdeform.Detector(path, threshold=0, threads=torch.get_num_threads()),
-        [],
-        0,
-    )
+def inference_of(path):
+    detector = ortdeform.Detector(path, threshold=0, threads=torch.get_num_threads())
+    return lambda picture: (*(found := detector(picture)), found.masks)
+
+
+def compare(tested, infer, pictures=None):
+    """Each is a function from a picture to its boxes, scores, labels and masks."""
+    pairs, count = [], 0
     for picture in pictures or unseen_photographs():
-        found, (boxes, scores, labels, masks) = detector(picture), infer(picture)
+        found, (boxes, scores, labels, masks) = Found(*tested(picture)), infer(picture)
         assert (found.masks is None) == (masks is None)
-        boxes = np.clip(boxes, 0, 2 * picture.size)
-        box_errors = np.abs(found.boxes[:, None] - boxes).max(axis=2)
+        own, boxes = (np.clip(corners, 0, 2 * picture.size) for corners in (found.boxes, boxes))
+        box_errors = np.abs(own[:, None] - boxes).max(axis=2)
         score_errors = np.abs(found.scores[:, None] - scores)
         fits = (box_errors <= 0.5) & (score_errors <= 1e-3) & (found.labels[:, None] == labels)
         costs = np.where(fits, box_errors + 500 * score_errors, 1e3)
@@ -116,7 +118,7 @@ def compare(path, infer, pictures=None):
 
 
 def assert_same_detections(path, infer, pictures=None):
-    result = compare(path, infer, pictures)
+    result = compare(inference_of(path), infer, pictures)
     assert result.detections >= 10
     assert result.unmatched == 0, result
 

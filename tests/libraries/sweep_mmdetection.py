@@ -6,6 +6,7 @@ file differs from mmdetection, or if an export ends in anything but a refusal.
 
 import contextlib
 import copy
+import functools
 import io
 import logging
 import os
@@ -22,7 +23,7 @@ from mmdetection_models import CONFIGS, build, infer, random_model, save, small_
 from mmengine.registry import MODELS, init_default_scope
 
 from ortdeform_torch import ExportError, ParityError, export_detector
-from whole_detectors import compare
+from whole_detectors import compare, inference_of
 
 COLUMNS = "Config", "Result", "Matched", "Boxes", "Scores", "Mask IoU", "Stand-in, or cause"
 
@@ -73,16 +74,27 @@ def row_for(name):
         except ExportError as error:
             cause = re.sub(rf"({folder}|{CONFIGS})/|\S+ was not written: ", "", str(error))
             return "DIFFERS" if isinstance(error, ParityError) else "refused", *[""] * 4, cause
-        found = compare(path, lambda picture: infer(model, picture))
-    has_pooling = any(isinstance(layer, DeformRoIPool) for layer in model.modules())
+        found = compare(inference_of(path), own := functools.partial(infer, model))
+    result = "same" if found.detections else "DIFFERS"
+    notes = ["`roi_align` on moved boxes"] * any(
+        isinstance(x, DeformRoIPool) for x in model.modules()
+    )
+    if found.unmatched:
+        unsteady = compare(with_other_rounding(own), own).unmatched
+        result = "unsteady" if unsteady else "DIFFERS"
+        notes.append(f"without oneDNN, mmdetection differs from itself in {unsteady}")
     return (
-        "same" if found.detections > found.unmatched == 0 else "DIFFERS",
+        result,
         f"{found.detections - found.unmatched} of {found.detections}",
         f"{found.box_error:.1e}",
         f"{found.score_error:.1e}",
         "" if found.mask_iou is None else f"{found.mask_iou:.4f}",
-        "`roi_align` on moved boxes" * has_pooling,
+        "; ".join(notes),
     )
+
+
+def with_other_rounding(function):
+    return torch.backends.mkldnn.flags(enabled=False)(function)
 
 
 def main(pattern=""):

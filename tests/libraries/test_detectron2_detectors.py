@@ -80,7 +80,9 @@ def test_from_a_config_and_a_checkpoint(name, changes, save, tmp_path):
     predictor = random_predictor(config := small_config(name, *changes))
     (source := tmp_path / "config.yaml").write_text(config.dump())
     checkpoint, path = save(predictor.model.state_dict(), tmp_path), tmp_path / "detector.onnx"
-    assert "match detectron2's own" in run_export(source, path, "--checkpoint", checkpoint).stdout
+    assert (
+        "match those of detectron2" in run_export(source, path, "--checkpoint", checkpoint).stdout
+    )
     assert plugin_nodes(path).count("DeformConv") == 9
     assert ortdeform.Detector(path).class_names[:2] == ("person", "bicycle")
     assert_same_detections(path, lambda picture: infer(predictor, picture))

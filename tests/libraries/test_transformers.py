@@ -76,7 +76,7 @@ def saved(name, folder):
     build, family, settings = MODELS[name]
     model, processor = (
         build().eval(),
-        getattr(transformers, f"{family}ImageProcessorPil")(**settings),
+        getattr(transformers, f"{family}ImageProcessor{'Pil' * ('two' in name)}")(**settings),
     )
     with_lively_weights(model, lambda picture: infer(model, processor, picture))
     model.save_pretrained(folder)
@@ -90,7 +90,9 @@ def test_a_folder(name, tmp_path):
     output = run_export(tmp_path / "model", path := tmp_path / "detector.onnx").stdout
     assert ("an input of 320 x 256" if MODELS[name][2] is SQUARE else "free sizes") in output
     assert ortdeform.Detector(path).class_names == ("cat", "café", "cup")
-    assert_same_detections(path, lambda picture: infer(model, processor, picture))
+    pictures = unseen_photographs()
+    pictures.append(pictures[0].resize((1200, 150)))  # Its last level has one row.
+    assert_same_detections(path, lambda picture: infer(model, processor, picture), pictures)
 
 
 def test_the_trained_detr_from_its_name_to_a_served_answer(tmp_path):
@@ -102,7 +104,7 @@ def test_the_trained_detr_from_its_name_to_a_served_answer(tmp_path):
     assert {"cup", "spoon"} <= {entry["name"] for entry in found}
 
     model = transformers.DetrForObjectDetection.from_pretrained(name)
-    processor = transformers.DetrImageProcessorPil.from_pretrained(name)
+    processor = transformers.AutoImageProcessor.from_pretrained(name)
     assert_same_detections(path, lambda picture: infer(model, processor, picture))
 
 

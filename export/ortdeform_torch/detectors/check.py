@@ -76,7 +76,7 @@ class EndToEndCheck:
         count = result.matched + result.unmatched
         miss = (
             f"in a picture of {picture.width} x {picture.height}, {result.unmatched} of {count} "
-            f"detections differ from {self._library.library}'s"
+            f"detections differ from those of {self._library.library}"
         )
         for seed in range(_SHAKES):
             shaken = self._infer(tried, Shaker(seed, math.inf))
@@ -93,7 +93,7 @@ class EndToEndCheck:
         except Exception as error:
             cause = textwrap.shorten(f"{type(error).__name__}: {error}", 300)
             raise ExportError(
-                f"{self._library.library}'s own inference fails on the CPU with {cause}"
+                f"the inference of {self._library.library} itself fails on the CPU with {cause}"
             ) from error
         self.references |= reference.references
         return found

@@ -43,6 +43,8 @@ class MendedTrace(DecisionLog):
         if func is torch.ops.torchvision.roi_align:  # Ours is faster.
             features, rois, scale, height, width, ratio, aligned = args
             return lambda: roi_align(features, rois, (height, width), scale, ratio, aligned)
+        if func is torch.linspace:
+            return lambda: _spaced(*args, **kwargs)
         if name in _CONSTRUCTORS and self.origin_of(args[-1]):  # It would be a constant.
             dtype = kwargs.get("dtype", first.dtype if name == "new_tensor" else None)
             return lambda: _stacked(args[-1], dtype)
@@ -93,6 +95,13 @@ def _stacked(values: Any, dtype: torch.dtype | None) -> Tensor:
     if isinstance(values, Tensor):
         return values.to(dtype or values.dtype, copy=True)
     return torch.tensor(values, dtype=dtype)
+
+
+def _spaced(start: Any, end: Any, steps: Any, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
+    """The exporter's `linspace` may be in float64, and is NaN for a single step."""
+    dtype = dtype or torch.float32
+    first, last, gaps = (_stacked(value, dtype) for value in (start, end, steps - 1))
+    return first + torch.arange(steps, dtype=dtype) * ((last - first) / gaps.clamp(min=1))
 
 
 def _squeezed(tensor: Tensor, dim: int | Sequence[int] | None = None) -> Tensor:

@@ -62,11 +62,11 @@ def _described(report: "DetectorReport") -> Iterator[str]:
     yield f"Wrote {report.path}: boxes{' and masks' * report.has_masks}{classes}, with {sizes}."
     masks = f", and masks have an IoU of at least {agreement.mask_iou:.4f}" * report.has_masks
     yield (
-        f"{agreement.matched} detections match {report.library}'s own: boxes are within "
+        f"{agreement.matched} detections match those of {report.library}: boxes are within "
         f"{agreement.box_error:.2g} pixels, scores within {agreement.score_error:.2g}{masks}."
     )
     if agreement.unmatched:
         yield f"{agreement.unmatched} more differ, as rounding alone makes the library's differ."
     yield from report.notes
-    if report.preprocessing.resize != "pillow":
+    if report.preprocessing.resize.startswith("opencv"):
         yield "It resizes with OpenCV, so it needs the `opencv` extra wherever it runs."

@@ -24,7 +24,7 @@ class Preprocessing:
     rounding: Rounding = "nearest"
     """How the new size comes to whole pixels. mmdetection's way is `half-up`."""
     resize: Resize = "pillow"
-    """Whose bilinear resizing. OpenCV's has no antialiasing, and works on bytes or on floats."""
+    """Whose bilinear resizing. Only OpenCV's has no antialiasing."""
     pad_multiple: int = 1
     pad_value: float = 0.0
     """Padding goes below and to the right, after normalisation."""

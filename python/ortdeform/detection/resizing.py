@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..library import needs_extra
+from .torch_resize import resize_rows
 
 Size = tuple[int, int]
 """A height and a width."""
-Resize = Literal["pillow", "opencv", "opencv-float"]
+Resize = Literal["pillow", "opencv", "opencv-float", "torchvision"]
 Rounding = Literal["nearest", "half-up", "down", "detectron2", "transformers"]
 Resizer = Callable[[Image.Image, Size, str], Iterator[NDArray[Any]]]
 """Gives the named bands of a picture at a size, one at a time."""
@@ -27,6 +28,8 @@ _TO_WHOLE: dict[str, Callable[[float], int]] = {
 def resizer(name: Resize) -> Resizer:
     if name == "pillow":
         return _with_pillow
+    if name == "torchvision":
+        return _as_torchvision
     with needs_extra("opencv"):
         import cv2
     return functools.partial(_with_opencv, cv2, np.uint8 if name == "opencv" else np.float32)
@@ -42,6 +45,12 @@ def _with_opencv(
     cv2: Any, dtype: Any, image: Image.Image, size: Size, bands: str
 ) -> Iterator[NDArray[Any]]:
     return (cv2.resize(np.asarray(image.getchannel(band), dtype), size[::-1]) for band in bands)
+
+
+def _as_torchvision(image: Image.Image, size: Size, bands: str) -> Iterator[NDArray[Any]]:
+    for band in bands:
+        columns = np.asarray(image.getchannel(band).transpose(Image.Transpose.TRANSPOSE))
+        yield resize_rows(np.ascontiguousarray(resize_rows(columns, size[1]).T), size[0])
 
 
 def scaled(size: Size, scale: float, rounding: Rounding) -> Size:

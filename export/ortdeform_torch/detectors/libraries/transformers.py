@@ -28,7 +28,7 @@ class TransformersDetector(LibraryDetector):
             raise unsupported(f"{type(model).__name__}, which needs a text prompt,")
         if not type(model).__name__.endswith("ForObjectDetection"):
             raise unsupported(f"{type(model).__name__}, which is not for object detection,")
-        self._processor = _with_pillow(processor)
+        self._processor = _reproducible(processor)
         super().__init__(model, _preprocessing(self._processor))
 
     @classmethod
@@ -96,12 +96,13 @@ def _processor_of(name: str) -> Any:
     return AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
 
 
-def _with_pillow(processor: Any) -> Any:
-    """The default one resizes with torchvision, which a server lacks. It imitates Pillow."""
+def _reproducible(processor: Any) -> Any:
+    """Without AVX2, torchvision may resize in another way. The Pillow form is then used."""
     import transformers
 
+    has_avx = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     kind = getattr(transformers, f"{type(processor).__name__}Pil", None)
-    return kind.from_dict(processor.to_dict()) if kind else processor
+    return kind.from_dict(processor.to_dict()) if kind and not has_avx else processor
 
 
 def _preprocessing(processor: Any) -> Preprocessing:
@@ -117,6 +118,8 @@ def _preprocessing(processor: Any) -> Preprocessing:
             f"The processor's resample {processor.resample!r}, which is not bilinear,"
         )
 
+    if processor.backend == "torchvision":
+        fields["resize"] = "torchvision"
     match {name: side for name, side in dict(processor.size).items() if side}:
         case {"shortest_edge": shorter, "longest_edge": longer}:
             fields |= {"shorter_side": shorter, "longer_side": longer, "rounding": "transformers"}
