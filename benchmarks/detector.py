@@ -33,9 +33,8 @@ def main(
 
     torch.set_num_threads(threads)
     library, picture = open_detector(source, checkpoint, None), detector.read(photo)
-    engines: dict[
-        str, Callable[[], object]
-    ] = {  # Both begin with a decoded picture, and paste every mask.
+    # Both begin with a decoded picture, and paste every mask.
+    engines: dict[str, Callable[[], object]] = {
         "ortdeform": lambda: list(detector(picture).masks or ()),
         library.library: partial(library.infer, picture),
     }

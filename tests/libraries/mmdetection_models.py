@@ -16,7 +16,7 @@ from whole_detectors import with_lively_weights
 with mock.patch.object(mmcv, "__version__", "2.1.0"):  # It refuses 2.2.0 by number alone.
     import mmdet
 from mmdet.apis import inference_detector, init_detector
-from mmdet.models import DINO
+from mmdet.models import DINO, DeformableDETR
 from mmdet.utils import get_test_pipeline_cfg
 
 CONFIGS = Path(mmdet.__file__).parent / ".mim" / "configs"
@@ -39,6 +39,8 @@ def small_config(name):
 def build(config):
     model = init_detector(copy.deepcopy(config), palette="random", device="cpu")
     model.cfg = config  # Building a DETR changes its config, to one that cannot be built.
+    if isinstance(model, DeformableDETR):  # It leaves there whatever the memory held.
+        model.level_embed.data.normal_(generator=torch.Generator().manual_seed(0))
     return model
 
 

@@ -19,10 +19,12 @@ from ortdeform_torch import ExportError, export_detector
 from whole_detectors import assert_same_detections, run_export, unseen_photographs
 
 CENTERNET = "centernet/centernet_r18-dcnv2_8xb16-crop512-140e_coco.py"
+RETINANET = "retinanet/retinanet_r18_fpn_1x_coco.py"
+PIPELINE = "test_dataloader.dataset.pipeline"
 HEADS = {
     "two stages, with deformable pooling": "dcnv2/faster-rcnn_r50_fpn_mdpool_1x_coco.py",
     "a cascade, with masks": "dcn/cascade-mask-rcnn_r50-dconv-c3-c5_fpn_1x_coco.py",
-    "anchors, with DyHead": "dyhead/atss_r50_fpn_dyhead_1x_coco.py",
+    "anchors, with DyHead": "dyhead/atss_r50-caffe_fpn_dyhead_1x_coco.py",
     "distances": "vfnet/vfnet_r50_fpn_1x_coco.py",
     "distributions": "gfl/gfl_r101-dconv-c3-c5_fpn_ms-2x_coco.py",
     "centres": "fcos/fcos_r50-dcn-caffe_fpn_gn-head-center-normbbox-centeronreg-giou_1x_coco.py",
@@ -106,15 +108,11 @@ def test_a_model_in_memory_is_left_as_it_was(centernet, tmp_path):
     ids=["stretched", "padded"],
 )
 def test_other_pipelines(steps, tmp_path):
-    config = small_config("retinanet/retinanet_r18_fpn_1x_coco.py")
+    config = small_config(RETINANET)
     config.test_dataloader.dataset.pipeline[1:2] = steps
     config.test_dataloader.dataset.pipeline[0].to_float32 = len(steps) == 1
     export_detector(model := random_model(config), path := tmp_path / "detector.onnx")
     assert_same_detections(path, lambda picture: infer(model, picture))
-
-
-RETINANET = "retinanet/retinanet_r18_fpn_1x_coco.py"
-PIPELINE = "test_dataloader.dataset.pipeline"
 
 
 @pytest.mark.parametrize(

@@ -53,15 +53,15 @@ def real_time(family):
 SQUARE = {"size": {"height": 256, "width": 320}}
 PADDED = {"size": {"max_height": 320, "max_width": 320}, "pad_size": {"height": 320, "width": 320}}
 MODELS = {
-    "DETR, padded": (detr, "Detr", PADDED),
-    "Deformable DETR": (deformable_detr, "DeformableDetr", {"size": SIDES}),
+    "DETR, padded": (detr, "DetrImageProcessor", PADDED),
+    "Deformable DETR": (deformable_detr, "DeformableDetrImageProcessor", {"size": SIDES}),
     "Deformable DETR, two-stage": (
         lambda: deformable_detr(two_stage=True, with_box_refine=True, two_stage_num_proposals=50),
-        "DeformableDetr",
+        "DeformableDetrImageProcessorPil",
         {"size": SIDES},
     ),
-    "RT-DETR": (lambda: real_time("RTDetr"), "RTDetr", SQUARE),
-    "D-FINE": (lambda: real_time("DFine"), "RTDetr", SQUARE),
+    "RT-DETR": (lambda: real_time("RTDetr"), "RTDetrImageProcessor", SQUARE),
+    "D-FINE": (lambda: real_time("DFine"), "RTDetrImageProcessor", SQUARE),
 }
 
 
@@ -73,11 +73,8 @@ def infer(model, processor, picture):
 
 
 def saved(name, folder):
-    build, family, settings = MODELS[name]
-    model, processor = (
-        build().eval(),
-        getattr(transformers, f"{family}ImageProcessor{'Pil' * ('two' in name)}")(**settings),
-    )
+    build, kind, settings = MODELS[name]
+    model, processor = build().eval(), getattr(transformers, kind)(**settings)
     with_lively_weights(model, lambda picture: infer(model, processor, picture))
     model.save_pretrained(folder)
     processor.save_pretrained(folder)

@@ -73,9 +73,7 @@ class MendedTrace(DecisionLog):
         if func is F.adaptive_avg_pool2d and list(tensors_in(args)):  # A RoI's size is fixed.
             return lambda: func(rows, [int(side) for side in args[0]])
         if name == "__getitem__" and rows in self._suppressions and _is_a_head(args[0]):
-            boxes, scores, overlap = self._suppressions[
-                rows
-            ]  # It is quadratic, and may stop early.
+            boxes, scores, overlap = self._suppressions[rows]  # Quadratic, unless it stops early.
             return lambda: self._of_rows(nms(boxes, scores, overlap, args[0].stop))
         return None
 

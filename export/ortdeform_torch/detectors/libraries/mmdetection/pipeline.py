@@ -87,11 +87,10 @@ class Pipeline:
         self._paddings.append(functools.partial(self._pad_corner, step))
 
     def _read_centring(self, step: Any) -> None:
-        if not step.test_mode or step.test_pad_mode[1] < 1:
+        if not step.test_mode:
             raise unsupported("RandomCenterCropPad outside its test_mode")
-        if step.test_pad_mode[0] == "logical_or" and step.test_pad_mode[1] & (
-            step.test_pad_mode[1] + 1
-        ):
+        mode, number = step.test_pad_mode
+        if number < 1 or (mode == "logical_or" and number & (number + 1)):
             raise unsupported(f"The test_pad_mode {step.test_pad_mode}")
         self._paddings.append(functools.partial(self._pad_around, step))
 
