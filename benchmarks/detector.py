@@ -1,5 +1,6 @@
 """A whole detector: what `ortdeform export` costs, and its file beside the library's inference."""
 
+import copy
 import resource
 import subprocess
 import sys
@@ -14,7 +15,8 @@ import typer
 
 import ortdeform
 from ortdeform.bench.report import milliseconds, print_markdown
-from ortdeform.bench.timing import best_times, describe_machine
+from ortdeform.bench.timing import best_times, describe_machine, timing_options
+from ortdeform.library import import_onnxruntime
 from ortdeform_torch.detectors.libraries import open_detector
 
 
@@ -30,12 +32,15 @@ def main(
         gigabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
         print(f"The export took {time.perf_counter() - start:.0f} s and {gigabytes:.1f} GB")
         detector = ortdeform.Detector(path, threshold=0, threads=threads)
+        stock = copy.copy(detector)
+        stock.session = import_onnxruntime().InferenceSession(path, timing_options(threads))
 
     torch.set_num_threads(threads)
     library, picture = open_detector(source, checkpoint, None), detector.read(photo)
-    # Both begin with a decoded picture, and paste every mask.
+    # Each begins with a decoded picture, and pastes every mask.
     engines: dict[str, Callable[[], object]] = {
         "ortdeform": lambda: list(detector(picture).masks or ()),
+        "stock ONNX Runtime": lambda: list(stock(picture).masks or ()),
         library.library: partial(library.infer, picture),
     }
     with torch.no_grad():
