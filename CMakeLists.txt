@@ -18,11 +18,11 @@ add_library(ortdeform_kernels STATIC
   ${ORTDEFORM_CORE_SOURCES}
   ops/cpu/context.cc
   ops/cpu/conv/quantization.cc
-  ops/cpu/conv/tiling.cc
   ops/cpu/deform_conv.cc
   ops/cpu/float16.cc
   ops/cpu/isa.cc
   ops/cpu/pooling.cc
+  ops/cpu/tiling.cc
 )
 target_include_directories(ortdeform_kernels PUBLIC ops)
 target_include_directories(ortdeform_kernels SYSTEM PRIVATE "${HIGHWAY_INCLUDE_DIR}")

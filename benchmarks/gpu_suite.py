@@ -17,7 +17,7 @@ TOTAL_SECONDS = 570
 
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--maxfail=10"]
 KERNEL_TESTS = [
-    f"tests/test_{name}.py"
+    f"tests/ops/test_{name}.py"
     for name in ("parity", "odd_values", "references", "cuda_kernels", "real_gpu")
 ]
 SANITIZED_TESTS = "ragged_tiles or no_place or past_the_batch or degenerate"

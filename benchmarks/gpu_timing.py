@@ -23,7 +23,7 @@ from ortdeform.bench.layers import Layer, read_layers
 from ortdeform.bench.poolings import POOLINGS, Pooling
 from ortdeform.bench.report import print_comparison
 from ortdeform.bench.timing import best_times
-from ortdeform.graph.single_node import single_node_model
+from ortdeform.graph.helpers.single_node import single_node_model
 from ortdeform.library import import_onnxruntime
 
 PRECISIONS = {"float32": torch.float32, "TF32": torch.float32, "float16": torch.float16}

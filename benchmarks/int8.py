@@ -10,7 +10,7 @@ from ortdeform.bench.engines import OURS, PLAIN, convolution_engines, session_en
 from ortdeform.bench.layers import STANDARD_LAYERS, Layer, read_layers
 from ortdeform.bench.report import milliseconds, print_markdown, with_progress
 from ortdeform.bench.timing import best_times, describe_machine, timing_options
-from ortdeform.graph.single_node import single_node_model
+from ortdeform.graph.helpers.single_node import single_node_model
 
 
 def measure(layer: Layer, threads: int, rounds: int) -> list[str]:

@@ -12,7 +12,7 @@ from ortdeform.bench.layers import read_layers
 from ortdeform.bench.poolings import POOLINGS, Pooling
 from ortdeform.bench.report import print_markdown
 from ortdeform.bench.timing import describe_machine, timing_options
-from ortdeform.graph.single_node import single_node_model
+from ortdeform.graph.helpers.single_node import single_node_model
 from scaling import Job, resident_bytes
 
 _QUARTERS = 4

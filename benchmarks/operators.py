@@ -11,7 +11,7 @@ from ortdeform.bench.poolings import POOLINGS
 from ortdeform.bench.report import Times, print_comparison, speedup
 from ortdeform.bench.standard import time_layers
 from ortdeform.bench.timing import describe_machine
-from ortdeform.files import draft_of
+from ortdeform.storage.drafts import draft_of
 
 # Do not tune to these: they show whether the speed is general.
 UNSEEN_LAYERS = Path(__file__).with_name("unseen_layers.csv")

@@ -14,7 +14,7 @@ from ortdeform.bench.layers import Layer, read_layers
 from ortdeform.bench.poolings import POOLINGS, Pooling
 from ortdeform.bench.report import print_markdown
 from ortdeform.bench.timing import best_times, describe_machine, timing_options
-from ortdeform.graph.single_node import single_node_model
+from ortdeform.graph.helpers.single_node import single_node_model
 
 Job = Layer | Pooling
 

@@ -33,16 +33,17 @@ test-libraries: .venv/installed build/mmcv/installed build/detectron2/installed 
 
 # Every config of mmdetection that has a deformable layer, or those that match ONLY.
 sweep-mmdetection: build/mmcv/installed
-	OMP_NUM_THREADS=1 PYTHONPATH=tests build/mmcv/bin/python tests/libraries/sweep_mmdetection.py '$(ONLY)'
+	OMP_NUM_THREADS=1 PYTHONPATH=tests/helpers build/mmcv/bin/python tests/libraries/sweep_mmdetection.py '$(ONLY)'
 
 test-packages: dist
 	$(BIN)/pytest tests/platforms/test_packages.py
 
 test-platforms: test-runtimes test-oldest test-arm
+	$(BIN)/pytest tests/platforms/test_processors.py
 
 RUNTIMES := 1.17.3 1.20.1 1.23.2 1.25.0
-OPERATOR_TESTS := $(addprefix tests/test_,parity.py odd_values.py refusals.py int8.py)
-FILE_TESTS := tests/test_stored.py tests/platforms/test_written_files.py
+OPERATOR_TESTS := $(addprefix tests/ops/test_,parity.py odd_values.py refusals.py int8.py)
+FILE_TESTS := tests/storage/test_stored.py tests/platforms/test_written_files.py
 # The others need no ONNX Runtime, or need its own DeformConv or its newest quantiser.
 ON_ANY_RUNTIME := not (emulated or stock or composes or keeps_its)
 
@@ -59,7 +60,7 @@ NOT_ON_THE_OLDEST := cmake cuda_build cuda_kernels parity odd_values int8 refusa
 test-oldest: build/oldest/installed
 	LD_LIBRARY_PATH=$(CURDIR)/build/oldest/lib OMP_NUM_THREADS=1 \
 	  build/oldest/bin/python -m pytest --numprocesses 2 --dist loadfile tests \
-	  tests/platforms/test_written_files.py $(NOT_ON_THE_OLDEST:%=--ignore tests/test_%.py) -k 'not emulated'
+	  tests/platforms/test_written_files.py $(NOT_ON_THE_OLDEST:%=--ignore tests/ops/test_%.py) -k 'not emulated'
 
 ARM := -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_EXE_LINKER_FLAGS=-static
 
@@ -68,7 +69,7 @@ test-arm: .venv/installed
 	$(call native,gcc,$(ARM) -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++)
 	$(call native,clang,$(ARM) -DCMAKE_CXX_COMPILER=$(CLANG) -DCMAKE_CXX_COMPILER_TARGET=aarch64-linux-gnu)
 	ORTDEFORM_ARM='build/gcc:neon build/clang:neondot' \
-	  $(BIN)/pytest -q $(OPERATOR_TESTS) tests/test_references.py -k aarch64
+	  $(BIN)/pytest -q $(OPERATOR_TESTS) tests/ops/test_references.py -k aarch64
 
 build/onnxruntime-1.%: | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --target $@ onnxruntime==1.$* $(if $(filter 16.% 17.%,$*),'numpy<2' 'ml_dtypes<0.6')

@@ -2,10 +2,10 @@ import contextlib
 import functools
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
-import torch
 from typer.testing import CliRunner
 
 import ortdeform
@@ -21,7 +21,8 @@ EMULATED_DEVICES = {"emulated_small": SMALL, "emulated_large": LARGE}
 
 @pytest.fixture(autouse=True)
 def _seed_torch():
-    torch.manual_seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")

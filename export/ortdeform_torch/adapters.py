@@ -13,18 +13,19 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.autograd import Function
 from torchvision.ops import nms
 
+from ortdeform.graph.helpers.reading import Window
+
+from .intrusions import removed, replaced, replaced_everywhere
 from .operators.deform_conv import deform_conv2d
 from .operators.deform_psroi_pool import deform_psroi_pool
 from .operators.deform_roi_pool import deform_roi_pool, roi_align
 from .operators.node import pair
-from .replacing import replaced_everywhere
 
 Sizes = int | Sequence[int]
 Chooser = Callable[[str, Callable[[], Tensor], functools.partial[Tensor]], Tensor]
@@ -55,8 +56,8 @@ def _convolution(
     if (found := [int(input.shape[1]), int(offset.shape[1])]) != channels:
         raise ValueError(f"DeformConv: input and offset have {found} channels, expected {channels}")
     if mask is not None:
-        window = zip(input.shape[2:], kernel, *map(pair, (stride, padding, dilation)), strict=True)
-        plane = [(n + 2 * pad - d * (k - 1) - 1) // step + 1 for n, k, step, pad, d in window]
+        window = Window.of(kernel, 2 * pair(padding), pair(stride), pair(dilation))
+        plane = window.over(list(input.shape[2:]))
         offset, mask = _as_read(offset, plane), _as_read(mask, plane)
     bias = bias if isinstance(bias, Tensor) else None  # In v1 it is a flag, and always False.
     return deform_conv2d(input, offset, weight, bias, stride, padding, dilation, mask)
@@ -224,9 +225,8 @@ def _adapt(
 
     # Programs keep `function.apply` under names of their own, but it looks `forward` up each time.
     if is_object:
-        stack.enter_context(mock.patch.object(function, "__call__", forward))
+        stack.enter_context(replaced(function, __call__=forward))
     else:
-        stack.enter_context(mock.patch.object(function, "forward", staticmethod(forward)))
-    if symbolic := vars(function).get("symbolic"):  # TorchScript would write its node instead.
-        delattr(function, "symbolic")
-        stack.callback(setattr, function, "symbolic", symbolic)
+        stack.enter_context(replaced(function, forward=staticmethod(forward)))
+    if "symbolic" in vars(function):  # TorchScript would write its node instead.
+        stack.enter_context(removed(function, "symbolic"))

@@ -1,11 +1,11 @@
 """Deformable pooling from a feature pyramid, for torchvision's detectors."""
 
+import math
 from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import MultiScaleRoIAlign
-from torchvision.ops.poolers import _convert_to_roi_format, _filter_input, _setup_scales
+from torchvision.ops import MultiScaleRoIAlign, poolers
 
 from .layers import DeformRoIPool
 from .operators.deform_roi_pool import as_aligned
@@ -25,11 +25,15 @@ class MultiScaleDeformRoIPool(nn.Module):
     def forward(
         self, x: dict[str, Tensor], boxes: list[Tensor], image_shapes: list[tuple[int, int]]
     ) -> Tensor:
-        maps, rois = _filter_input(x, self.featmap_names), _convert_to_roi_format(boxes)
-        if self.scales is None:
-            self.scales, self.map_levels = _setup_scales(
-                maps, image_shapes, self.canonical_scale, self.canonical_level
-            )
+        maps = [features for name, features in x.items() if name in self.featmap_names]
+        images = [torch.full_like(own[:, :1], index) for index, own in enumerate(boxes)]
+        rois = torch.cat([torch.cat(images), torch.cat(boxes)], dim=1)
+        if self.scales is None:  # Each map's stride is taken to be a power of two.
+            height = max(int(shape[0]) for shape in image_shapes)
+            levels = [round(math.log2(height / int(features.shape[-2]))) for features in maps]
+            self.scales = [2.0**-level for level in levels]
+            canon = self.canonical_scale, self.canonical_level
+            self.map_levels = poolers.LevelMapper(levels[0], levels[-1], *canon)
         if len(maps) == 1:
             return self._pool_level(maps[0], rois, self.scales[0])
 

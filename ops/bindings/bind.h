@@ -25,48 +25,65 @@ inline Attributes ToAttributes(const AttributeMap& map) {
 }
 
 // `protocol` is `__array_interface__` or `__cuda_array_interface__`, which have the same fields.
-inline Tensor ToTensor(const py::object& array, const char* protocol, const char* name) {
+inline Tensor ToTensor(const py::object& array, const char* protocol) {
+  static const std::map<std::string, DataType> kTypes{
+      {"<f4", DataType::kFloat32}, {"<f2", DataType::kFloat16}, {"<i8", DataType::kInt64}};
   const py::dict fields = array.attr(protocol);
   const auto type = fields["typestr"].cast<std::string>();
-  if (type != "<f4" && type != "<f2") Refuse(name, " is ", type, ", expected float32 or float16");
+  if (!kTypes.count(type)) Refuse("an array is ", type, ", which no operator takes");
   if (fields.contains("strides") && !fields["strides"].is_none())
-    Refuse(name, " is not contiguous");
+    Refuse("an array is not contiguous");
   return {reinterpret_cast<const void*>(py::tuple(fields["data"])[0].cast<uintptr_t>()),
-          fields["shape"].cast<Shape>(), type == "<f4" ? DataType::kFloat32 : DataType::kFloat16};
+          fields["shape"].cast<Shape>(), kTypes.at(type)};
 }
 
-template <class Node>
-Inputs ToInputs(const Arrays& arrays, const char* protocol) {
-  ExpectWithin("the number of inputs", arrays.size(), 0, Node::kInputs.size());
-  Inputs inputs;
-  for (size_t i = 0; i < arrays.size(); ++i) {
-    if (!arrays[i].is_none()) inputs[i] = ToTensor(arrays[i], protocol, Node::kInputs[i]);
-  }
-  return inputs;
-}
+// An operator on arrays. It may pack its constants, so each run must bring those very ones.
+template <class Operator>
+class OnArrays : public Operator {
+ public:
+  using Node = typename Operator::Node;
 
-// Puts the operator's name in front of a refusal.
-template <class Node, class Body>
-auto Naming(const Body& body) {
-  try {
-    return body();
+  template <class... Setup>
+  OnArrays(const char* protocol, const AttributeMap& attributes, const Arrays& constants,
+           Setup... setup)
+      : Operator(ToAttributes(attributes), ToInputs(constants, protocol), std::move(setup)...),
+        protocol_(protocol),
+        kept_(constants),
+        constants_(ToInputs(constants, protocol)) {}
+
+  // Returns the array that empty(shape, type name) made for the output.
+  template <class Context>
+  py::object Call(Context& context, const Arrays& arrays, const py::function& empty) const try {
+    const Inputs inputs = ToInputs(arrays, protocol_);
+    py::object output;
+    for (size_t i = 0; i < kept_.size(); ++i) {
+      if (constants_[i] && !(inputs[i] == constants_[i])) {
+        Refuse(Node::kInputs[i].name, " is not the constant that was given at first");
+      }
+    }
+    this->Run(context, inputs, [&](const Shape& shape) {
+      output = empty(shape, Describe(inputs[0]->type));
+      return const_cast<void*>(ToTensor(output, protocol_).data);
+    });
+    return output;
   } catch (const std::invalid_argument& error) {
     Refuse(Node::kName, ": ", error.what());
   }
-}
 
-// Runs an operator, and returns the array that empty(shape, type name) made for its output.
-template <class Operator, class Context>
-py::object Run(const Operator& op, Context& context, const Arrays& arrays, const char* protocol,
-               const py::function& empty) {
-  const Inputs inputs = ToInputs<typename Operator::Node>(arrays, protocol);
-  py::object output;
-  op.Run(context, inputs, [&](const Shape& shape) {
-    output = empty(shape, Name(inputs[0]->type));
-    return const_cast<void*>(ToTensor(output, protocol, "the output").data);
-  });
-  return output;
-}
+  static Inputs ToInputs(const Arrays& arrays, const char* protocol) {
+    ExpectWithin("the number of inputs", arrays.size(), 0, Operator::kInputCount);
+    Inputs inputs;
+    for (size_t i = 0; i < arrays.size(); ++i) {
+      if (!arrays[i].is_none()) inputs[i] = ToTensor(arrays[i], protocol);
+    }
+    return inputs;
+  }
+
+ private:
+  const char* protocol_;
+  Arrays kept_;  // Or another array could take a constant's address.
+  Inputs constants_;
+};
 
 void BindCpu(py::module_& module);
 void BindCuda(py::module_& module);

@@ -1,4 +1,5 @@
-// The CUDA operators, on any arrays that have `__cuda_array_interface__`.
+// The CUDA operators, on any arrays that have `__cuda_array_interface__`. The caller's
+// empty(shape, type name) makes one.
 #include "bindings/bind.h"
 #include "cuda/operators.h"
 
@@ -7,7 +8,7 @@ namespace {
 
 constexpr const char* kProtocol = "__cuda_array_interface__";
 
-// Takes its memory from the caller's empty(shape, type name), and frees it by dropping the array.
+// Takes its memory from `empty`, and frees it by dropping the array.
 class ArrayContext final : public cuda::Context {
  public:
   ArrayContext(py::function empty, int on_device, uintptr_t on_stream) : empty_(std::move(empty)) {
@@ -17,7 +18,7 @@ class ArrayContext final : public cuda::Context {
 
   void* Allocate(size_t bytes) override {
     const py::object array = empty_(Shape{CeilDiv(bytes, sizeof(float))}, "float32");
-    void* memory = const_cast<void*>(ToTensor(array, kProtocol, "scratch memory").data);
+    void* memory = const_cast<void*>(ToTensor(array, kProtocol).data);
     arrays_[memory] = array;
     return memory;
   }
@@ -28,27 +29,21 @@ class ArrayContext final : public cuda::Context {
   std::map<void*, py::object> arrays_;
 };
 
-template <class Operator>
+template <class Bound>
 void Bind(py::module_& module) {
-  using Node = typename Operator::Node;
   const auto create = [](const AttributeMap& attributes, const Arrays& constants,
                          const py::function& empty, int device, uintptr_t stream) {
-    return Naming<Node>([&] {
-      return std::make_unique<Operator>(ToAttributes(attributes),
-                                        ToInputs<Node>(constants, kProtocol),
-                                        std::make_unique<ArrayContext>(empty, device, stream));
-    });
+    return std::make_unique<Bound>(kProtocol, attributes, constants,
+                                   std::make_unique<ArrayContext>(empty, device, stream));
   };
-  const auto run = [](const Operator& self, const Arrays& inputs, const py::function& empty,
+  const auto run = [](const Bound& self, const Arrays& inputs, const py::function& empty,
                       int device, uintptr_t stream, bool tf32) {
-    return Naming<Node>([&] {
-      ArrayContext context(empty, device, stream);
-      context.allows_tf32 = tf32;
-      return Run(self, context, inputs, kProtocol, empty);
-    });
+    ArrayContext context(empty, device, stream);
+    context.allows_tf32 = tf32;
+    return self.Call(context, inputs, empty);
   };
   using namespace py::literals;
-  py::class_<Operator>(module, (std::string("Cuda") + Node::kName).c_str(), py::module_local())
+  py::class_<Bound>(module, (std::string("Cuda") + Bound::Node::kName).c_str(), py::module_local())
       .def(py::init(create), "attributes"_a, "constants"_a, "empty"_a, "device"_a = 0,
            "stream"_a = 0)
       .def("__call__", run, "inputs"_a, "empty"_a, "device"_a = 0, "stream"_a = 0,
@@ -58,7 +53,7 @@ void Bind(py::module_& module) {
 }  // namespace
 
 void BindCuda(py::module_& module) {
-  cuda::ForEachOperator([&](auto tag) { Bind<typename decltype(tag)::Type>(module); });
+  cuda::ForEachOperator([&](auto tag) { Bind<OnArrays<typename decltype(tag)::Type>>(module); });
   module.def("cuda_problem", &cuda::DeviceProblem, py::arg("device") = 0);
 }
 

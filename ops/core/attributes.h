@@ -20,6 +20,7 @@ class Attributes {
   // Without a fallback, the attribute is required.
   int32_t Int(const char* name, int64_t least, int64_t most,
               std::optional<int32_t> fallback = std::nullopt) const;
+  bool Flag(const char* name) const { return Int(name, 0, 1, 0) == 1; }
   float Float(const char* name, float fallback) const;
   std::optional<std::vector<int64_t>> Ints(const char* name, size_t count, int64_t least,
                                            int64_t most) const;

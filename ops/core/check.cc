@@ -8,6 +8,22 @@ std::string Describe(const Shape& shape) {
   return "[" + text + "]";
 }
 
+std::string Describe(DataType type) {
+  constexpr std::array kNames{"undefined", "float32", "uint8",  "int8", "uint16",  "int16",
+                              "int32",     "int64",   "string", "bool", "float16", "float64"};
+  const auto number = static_cast<size_t>(type);
+  return number < kNames.size() ? kNames[number] : "of ONNX type " + std::to_string(number);
+}
+
+void ExpectType(const InputSchema& input, DataType type, const std::optional<Tensor>& first) {
+  const auto refuse = [&](auto... expected) {
+    Refuse(input.name, " is ", Describe(type), ", expected ", expected...);
+  };
+  if (input.type) return type == input.type ? void() : refuse(Describe(*input.type));
+  if (type != DataType::kFloat32 && type != DataType::kFloat16) refuse("float32 or float16");
+  if (first && type != first->type) refuse(Describe(first->type), " like X");
+}
+
 void ExpectRank(const char* input, const Shape& shape, size_t rank, const char* layout) {
   if (shape.size() != rank) Refuse(input, " has shape ", Describe(shape), ", expected ", layout);
 }

@@ -27,6 +27,7 @@ template <class... Parts>
 }
 
 std::string Describe(const Shape& shape);
+std::string Describe(DataType type);
 
 // `layout` names the axes for the message, as in "[N, C, H, W]".
 void ExpectRank(const char* input, const Shape& shape, size_t rank, const char* layout);
@@ -44,16 +45,14 @@ struct FeatureMap {
 
 FeatureMap ExpectFeatureMap(const Shape& shape);
 
-// A node's required inputs are there, and all of its inputs have the type of the first.
-template <class Node>
-void ExpectInputs(const Inputs& inputs) {
-  for (size_t i = 0; i < Node::kInputs.size(); ++i) {
-    if (!inputs[i] && i < Node::kRequiredInputs) Refuse(Node::kInputs[i], " is missing");
-    if (inputs[i] && inputs[i]->type != inputs[0]->type) {
-      Refuse(Node::kInputs[i], " is ", Name(inputs[i]->type), ", expected ", Name(inputs[0]->type),
-             " like X");
-    }
-  }
-}
+enum class Presence { kRequired, kOptional };
+
+struct InputSchema {
+  const char* name;
+  Presence presence = Presence::kRequired;
+  std::optional<DataType> type = std::nullopt;  // By default the first input's, as is the output's.
+};
+
+void ExpectType(const InputSchema& input, DataType type, const std::optional<Tensor>& first);
 
 }  // namespace ortdeform

@@ -22,8 +22,9 @@ DeformConv::DeformConv(const Attributes& attributes)
       pads_(attributes.Ints("pads", 4, 0, kMaxWindow).value_or(Shape(4, 0))),
       groups_(attributes.Int("group", 1, kMaxChannels, 1)),
       offset_groups_(attributes.Int("offset_group", 1, kMaxChannels, 1)),
-      fusion_{attributes.Int("mask_in_offset", 0, 1, 0) == 1, attributes.Int("relu", 0, 1, 0) == 1},
-      may_use_int8_(attributes.Int("int8", 0, 1, 0) == 1) {}
+      mask_in_offset_(attributes.Flag("mask_in_offset")),
+      activation_{attributes.Flag("relu")},
+      precision_(attributes.Flag("int8") ? Precision::kInt8 : Precision::kFloat32) {}
 
 ConvLayer DeformConv::Layer(const Shape& weights) const {
   ExpectRank("W", weights, 4, "[M, C/group, kH, kW]");
@@ -61,7 +62,7 @@ ConvProblem DeformConv::Validate(const Inputs& inputs) const {
   const int64_t height = OutputSize("height", layer.y, map.height);
   const int64_t width = OutputSize("width", layer.x, map.width);
   const int64_t taps = layer.all_taps();
-  if (fusion_.mask_in_offset) {
+  if (mask_in_offset_) {
     if (inputs[kMask]) Refuse("mask is given, expected none with mask_in_offset");
     ExpectShape("offset", inputs[kOffset]->shape, {map.batch, 3 * taps, height, width},
                 "[N, 3 * offset_group * kH * kW, oH, oW] with mask_in_offset");
@@ -74,7 +75,7 @@ ConvProblem DeformConv::Validate(const Inputs& inputs) const {
     ExpectShape("mask", inputs[kMask]->shape, {map.batch, taps, height, width},
                 "[N, offset_group * kH * kW, oH, oW]");
   }
-  return {layer, map, height, width, fusion_};
+  return {layer, map, height, width, mask_in_offset_, activation_};
 }
 
 }  // namespace ortdeform

@@ -55,7 +55,7 @@ struct RoiPoolProblem {
   ORTDEFORM_HOST_DEVICE AxisSamples Samples(const BoxAxis& axis, int32_t bin, float shift,
                                             int32_t length) const {
     const float start = axis.BinStart(bin, shift), step = axis.step, total = axis.samples;
-    if (!(total >= 1.0f)) return {};
+    if (!(total >= 1.0f)) return {start, 0.0f, 0.0f, 0, 0.0f};
     const int32_t most = MaxSamples(length);
     if (total <= static_cast<float>(most)) {
       return {start, step, 0.5f, static_cast<int32_t>(total), total};

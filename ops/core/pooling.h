@@ -104,8 +104,7 @@ bool IsWorthChannelsLast(const Problem& problem, double reads) {
 
 struct PoolingInputs {
   enum Input { kX, kRois, kOffset };
-  static constexpr std::array kInputs{"X", "rois", "offset"};
-  static constexpr size_t kRequiredInputs = 2;
+  static constexpr InputSchema kInputs[] = {{"X"}, {"rois"}, {"offset", Presence::kOptional}};
 
   static int64_t RoiCount(const Inputs& inputs) {
     const Shape& shape = inputs[kRois]->shape;

@@ -1,4 +1,4 @@
-// Bilinear sampling along one axis, under each operator's rule for the border.
+// Bilinear sampling: along one axis under each rule for the border, and of a map in a frame.
 #pragma once
 
 #include "core/arithmetic.h"
@@ -43,6 +43,44 @@ ORTDEFORM_HOST_DEVICE inline Neighbours NeighboursOf(float coordinate, int32_t l
     if (low >= length - 1) return {length - 1, length - 1, 0.0f};
     return {low, low + 1, clamped - static_cast<float>(low)};
   }
+}
+
+// Kernels read the map from a copy inside a frame of zeros, and so test no border per channel.
+// One column of zeros serves both ends of a row. Two rows lie above, so that pixel 0 and its
+// three neighbours are all zeros: outside samples go there, and touch no real pixel.
+struct Frame {
+  int32_t height, width;
+
+  ORTDEFORM_HOST_DEVICE int32_t pitch() const { return width + 1; }
+  ORTDEFORM_HOST_DEVICE int32_t Index(int32_t row, int32_t column) const {
+    return (row + 2) * pitch() + column + 1;
+  }
+  ORTDEFORM_HOST_DEVICE int32_t pixels() const { return Index(height, width) + 1; }
+
+  // The map's pixel that lies at `index`, or -1 for the frame itself.
+  ORTDEFORM_HOST_DEVICE int32_t MapPixel(int32_t index) const {
+    const int32_t past_origin = index - Index(0, 0);
+    const int32_t row = past_origin / pitch(), column = past_origin % pitch();
+    return past_origin >= 0 && row < height && column < width ? row * width + column : -1;
+  }
+};
+
+// A sample is the weighted sum of a frame's `pixel`, the next one, and the two below them.
+struct FramedSample {
+  int32_t pixel;
+  float top_left, top_right, bottom_left, bottom_right;
+};
+
+ORTDEFORM_HOST_DEVICE inline FramedSample Locate(Frame frame, float y, float x, float mask) {
+  constexpr Border kBorder = Border::kZero;
+  const bool inside = IsInside<kBorder>(y, frame.height) & IsInside<kBorder>(x, frame.width);
+  const Neighbours rows = NeighboursOf<kBorder>(inside ? y : 0.0f, frame.height);
+  const Neighbours columns = NeighboursOf<kBorder>(inside ? x : 0.0f, frame.width);
+  const float scale = inside ? mask : 0.0f;
+  const float top = scale * (1.0f - rows.fraction), bottom = scale * rows.fraction;
+  const float left = 1.0f - columns.fraction, right = columns.fraction;
+  return {inside ? frame.Index(rows.low, columns.low) : 0, top * left, top * right, bottom * left,
+          bottom * right};
 }
 
 }  // namespace ortdeform

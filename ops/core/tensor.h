@@ -16,20 +16,24 @@ inline int64_t ElementCount(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
 }
 
-enum class DataType { kFloat32, kFloat16 };
+// By ONNX's numbers. A host may give any other of those, to have it refused.
+enum class DataType { kFloat32 = 1, kInt64 = 7, kFloat16 = 10 };
 
-inline const char* Name(DataType type) {
-  return type == DataType::kFloat32 ? "float32" : "float16";
-}
+// What a node may multiply in. A back end that has no such kernel for it uses floating point.
+enum class Precision { kFloat32, kInt8 };
 
 // A dense, row-major tensor that the host owns.
 struct Tensor {
   const void* data;
   Shape shape;
   DataType type;
+
+  bool operator==(const Tensor& other) const {
+    return data == other.data && shape == other.shape && type == other.type;
+  }
 };
 
-inline constexpr size_t kMaxInputs = 5;
+inline constexpr size_t kMaxInputs = 8;
 
 // In the node's order. An input that was left out is empty.
 using Inputs = std::array<std::optional<Tensor>, kMaxInputs>;

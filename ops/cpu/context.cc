@@ -30,7 +30,7 @@ struct alignas(kAlignment) Share {
 }  // namespace
 
 void RunTasks(Context& context, int64_t count, const std::function<Task()>& make_task) {
-  const int64_t threads = std::min(count, context.ExpectedThreads());
+  const int64_t threads = std::min(count, context.most_threads);
   std::vector<Share> shares(threads);
   for (int64_t i = 0; i < threads; ++i) {
     shares[i].front = count * i / threads;

@@ -14,8 +14,10 @@ class Context : public Allocator {
  public:
   // Calls `body`, which does not throw, for 0 to `count` - 1, on as many threads as there are.
   virtual void RunOnThreads(size_t count, const ThreadBody& body) = 0;
-  // Shapes how work is split, never the result.
-  virtual int64_t ExpectedThreads() const = 0;
+
+  // Neither changes a result. Tasks are dealt out to as many threads as there may be. Splitting
+  // work costs time and memory, so that is only done for as many as are expected.
+  int64_t most_threads = 1, expected_threads = 1;
 };
 
 // For what outlives a run, such as packed weights.

@@ -26,9 +26,9 @@ PackedWeights Pack(Context& context, Allocator& memory, const ConvLayer& layer,
 void Convolve(Context& context, const ConvProblem& problem, const PackedWeights& weights,
               const ConvTensors& tensors, int64_t first, int64_t end) {
   const int64_t images_per_pass = std::clamp<int64_t>(
-      context.ExpectedThreads() * kFramedFloatsPerThread / FramedInput::ValuesPerImage(problem.map),
-      1, end - first);
-  FramedInput framed(context, problem.map, images_per_pass, sizeof(float));
+      context.expected_threads * kFramedFloatsPerThread / FramedMap::ValuesPerImage(problem.map), 1,
+      end - first);
+  FramedMap framed(context, problem.map, images_per_pass, sizeof(float));
   for (; first < end; first += images_per_pass) {
     const int64_t images = std::min(images_per_pass, end - first);
     framed.Fill<float>(context, weights.slabs, tensors.x, first, images,
@@ -54,14 +54,14 @@ bool ConvolveInInt8(Context& context, const ConvProblem& problem, const Quantize
   Range mask = kNoMask;
   if (tensors.mask) {
     mask = RangeOf(context, tensors.mask + problem.MaskPlane(image, 0) * problem.out_pixels(),
-                   problem.layer.all_taps() * problem.out_pixels(), problem.fusion.mask_in_offset);
+                   problem.layer.all_taps() * problem.out_pixels(), problem.mask_in_offset);
   }
   const std::optional<SampleScale> scale =
       ChooseScale(RangeOf(context, tensors.x + image * size, size), mask);
   if (!scale) return false;
 
   const Int8Arithmetic arithmetic(weights, *scale);
-  FramedInput framed(context, problem.map, 1, sizeof(int16_t));
+  FramedMap framed(context, problem.map, 1, sizeof(int16_t));
   framed.Fill<int16_t>(
       context, weights.slabs, tensors.x, image, 1,
       [&](const SlabRow& row, int16_t* to) HWY_ATTR { arithmetic.CopyRow(row, to); });
@@ -79,7 +79,7 @@ namespace ortdeform::cpu {
 ConvKernel::ConvKernel(Isa isa, const DeformConv& node, const Inputs& constants)
     : isa_(isa),
       has_constant_weights_(constants[Node::kWeights].has_value()),
-      may_use_int8_(node.may_use_int8()) {
+      precision_(node.precision()) {
   if (has_constant_weights_)
     node.Layer(constants[Node::kWeights]->shape);  // Refuses bad ones early.
 }
@@ -88,9 +88,10 @@ void ConvKernel::Run(Context& context, const ConvProblem& problem, FloatInputs& 
                      float* output) const {
   const ConvTensors tensors{inputs[Node::kX], inputs[Node::kOffset], inputs[Node::kBias],
                             inputs[Node::MaskInput(problem)], output};
+  const ConvLayer& layer = problem.layer;
   const auto packing_by = [&](auto pack) {
     return [&, pack](Allocator& memory) {
-      return pack(context, memory, problem.layer, inputs[Node::kWeights]);
+      return pack(context, memory, layer, inputs[Node::kWeights]);
     };
   };
   const auto in_float32 = [&](int64_t first, int64_t end) {
@@ -100,7 +101,8 @@ void ConvKernel::Run(Context& context, const ConvProblem& problem, FloatInputs& 
       return convolve(context, problem, pack(context), tensors, first, end);
     convolve(context, problem, float_weights_.Get(pack), tensors, first, end);
   };
-  if (!may_use_int8_ || !has_constant_weights_ || !SuitsInt8(problem.layer)) {
+  if (precision_ == Precision::kFloat32 || !has_constant_weights_ ||
+      Int8Obstacle(layer.group_inputs(), layer.offset_group_inputs(), layer.taps())) {
     return in_float32(0, problem.map.batch);
   }
 

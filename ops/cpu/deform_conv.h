@@ -7,13 +7,9 @@
 
 #include "core/deform_conv.h"
 #include "cpu/float16.h"
+#include "cpu/sampler/slabs.h"
 
 namespace ortdeform::cpu {
-
-// A run of input channels that share their offsets, stored channels-last and sampled together.
-struct Slab {
-  int64_t first_channel, channels, offset_group;
-};
 
 // A layer's weights, in the order in which one instruction set's kernel reads them.
 struct PackedWeights {
@@ -65,7 +61,8 @@ class ConvKernel {
 
  private:
   Isa isa_;
-  bool has_constant_weights_, may_use_int8_;
+  bool has_constant_weights_;
+  Precision precision_;
   mutable PackedOnce<PackedWeights> float_weights_;
   mutable PackedOnce<QuantizedWeights> int8_weights_;
 };

@@ -1,7 +1,9 @@
 #include "cpu/isa.h"
 
 #include <hwy/detect_targets.h>
+#include <hwy/x86_cpuid.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #if HWY_OS_LINUX && (HWY_TARGETS & HWY_NEON_BF16)
@@ -12,24 +14,56 @@
 
 namespace ortdeform::cpu {
 
+#if HWY_ARCH_X86
+// The bits of CPUID's leaf 1 in ECX, and of its leaf 7 in EBX and in ECX.
+enum {
+  kSse3,
+  kSsse3 = 9,
+  kFma = 12,
+  kSse41 = 19,
+  kSse42,
+  kPopcnt = 23,
+  kOsXsave = 27,
+  kAvx,
+  kF16c
+};
+enum { kBmi = 3, kAvx2 = 5, kBmi2 = 8, k512F = 16, k512Dq, k512Cd = 28, k512Bw = 30, k512Vl };
+enum { kVbmi = 1, kVbmi2 = 6, kGfni = 8, kVaes, kVpclmul, kVnni, kBitalg, kVpopcnt = 14 };
+
+static bool AreSaved(uint32_t registers) {
+  uint32_t saved;
+#if HWY_COMPILER_MSVC
+  saved = static_cast<uint32_t>(_xgetbv(0));
+#else
+  asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+#endif
+  return (saved & registers) == registers;
+}
+#endif
+
 const char* Name(Isa isa) {
   constexpr const char* kBaseline = HWY_ARCH_X86 ? "sse2" : HWY_ARCH_ARM_A64 ? "neon" : "baseline";
   constexpr std::array kNames{"avx512vnni", "avx512", "avx2", "sse4", "neondot", kBaseline};
   return kNames[static_cast<size_t>(isa)];
 }
 
-std::vector<Isa> AvailableIsas() {
+static std::vector<Isa> DetectIsas() {
   std::vector<Isa> isas;
-#if HWY_ARCH_X86 && !HWY_COMPILER_MSVC
-  const bool sse4 = __builtin_cpu_supports("sse4.2");
-  const bool avx2 = sse4 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                    __builtin_cpu_supports("bmi2");
-  const bool avx512 = avx2 && __builtin_cpu_supports("avx512vl") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
-  // Highway's target is Ice Lake's set. The rest of it came with these.
-  const bool vnni = avx512 && __builtin_cpu_supports("avx512vnni") &&
-                    __builtin_cpu_supports("avx512vbmi2") && __builtin_cpu_supports("gfni") &&
-                    __builtin_cpu_supports("avx512bitalg") && __builtin_cpu_supports("vpclmulqdq");
+#if HWY_ARCH_X86
+  enum { kEbx = 1, kEcx };
+  const auto has = [](uint32_t leaf, int reg, std::initializer_list<int> bits) {
+    uint32_t abcd[4] = {};
+    if (leaf <= hwy::x86::MaxLevel()) hwy::x86::Cpuid(leaf, 0, abcd);
+    return std::all_of(bits.begin(), bits.end(), [&](int bit) { return abcd[reg] >> bit & 1; });
+  };
+  // All that Highway compiles each target for, and whether the system saves those registers.
+  const bool sse4 = has(1, kEcx, {kSse3, kSsse3, kSse41, kSse42, kPopcnt});
+  const bool avx2 = sse4 && has(1, kEcx, {kFma, kOsXsave, kAvx, kF16c}) &&
+                    has(7, kEbx, {kBmi, kAvx2, kBmi2}) && AreSaved(0b110);
+  const bool avx512 =
+      avx2 && has(7, kEbx, {k512F, k512Dq, k512Cd, k512Bw, k512Vl}) && AreSaved(0b11100000);
+  const bool vnni =
+      avx512 && has(7, kEcx, {kVbmi, kVbmi2, kGfni, kVaes, kVpclmul, kVnni, kBitalg, kVpopcnt});
   if (vnni) isas.push_back(Isa::kAvx512Vnni);
   if (avx512) isas.push_back(Isa::kAvx512);
   if (avx2) isas.push_back(Isa::kAvx2);
@@ -44,6 +78,11 @@ std::vector<Isa> AvailableIsas() {
   }
 #endif
   isas.push_back(Isa::kBaseline);
+  return isas;
+}
+
+const std::vector<Isa>& AvailableIsas() {
+  static const std::vector<Isa> isas = DetectIsas();  // A virtual machine is slow to answer.
   return isas;
 }
 

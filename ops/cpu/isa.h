@@ -11,7 +11,7 @@ enum class Isa { kAvx512Vnni, kAvx512, kAvx2, kSse4, kNeonDot, kBaseline };
 const char* Name(Isa isa);
 
 // Those that this processor can run, the fastest first.
-std::vector<Isa> AvailableIsas();
+const std::vector<Isa>& AvailableIsas();
 
 // The fastest, unless the environment variable ORTDEFORM_ISA names another.
 Isa ChosenIsa();

@@ -262,7 +262,7 @@ template <class Problem>
 void PoolRois(Context& context, const Problem& problem, const PoolingTensors& tensors) {
   const Planes planes(context, problem, tensors);
   const int64_t whole_tasks = problem.classes() * problem.rois;
-  const int64_t parts = std::min(CeilDiv(context.ExpectedThreads(), whole_tasks),
+  const int64_t parts = std::min(CeilDiv(context.expected_threads, whole_tasks),
                                  CeilDiv(problem.class_channels(), kLanes));
   RunWorkers<RoiWorker<Problem>>(context, whole_tasks * parts, problem, tensors, planes, parts);
 }

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <type_traits>
 
+#include "core/activation.h"
 #include "cpu/context.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -46,6 +47,11 @@ HWY_INLINE void WithVectorsFor(int64_t channels, const Body& body) {
     default:
       return body(Full(), Constant<kSlabVectors>());
   }
+}
+
+inline const float* Sigmoids(const float* logits, int64_t count, float* HWY_RESTRICT results) {
+  for (int64_t i = 0; i < count; ++i) results[i] = Sigmoid(logits[i]);
+  return results;
 }
 
 HWY_INLINE void PrefetchFloats(const float* first, int64_t count) {

@@ -85,25 +85,4 @@ __device__ void AddScaled(float (&sums)[kChunkValues<T>], float weight, const Ch
   for (int i = 0; i < kChunkValues<T>; ++i) sums[i] = fmaf(weight, ValueOf<T>(chunk, i), sums[i]);
 }
 
-// Turns a block's results from channels-last, as they are computed, to NCHW, as they are stored.
-template <class T>
-struct ResultExchange {
-  // The padding spreads a warp's writes over the banks.
-  float values[kChunkValues<T>][kLineChunks][kBlockItems + 4];
-
-  // Each thread gives chunk threadIdx % 8 of item threadIdx / 8, and gets chunk threadIdx / 32 of
-  // item threadIdx % 32. All threads call this.
-  __device__ void Swap(float (&results)[kChunkValues<T>]) {
-    ORTDEFORM_UNROLL
-    for (int i = 0; i < kChunkValues<T>; ++i) {
-      values[i][threadIdx.x % kLineChunks][threadIdx.x / kLineChunks] = results[i];
-    }
-    __syncthreads();
-    ORTDEFORM_UNROLL
-    for (int i = 0; i < kChunkValues<T>; ++i) {
-      results[i] = values[i][threadIdx.x / kBlockItems][threadIdx.x % kBlockItems];
-    }
-  }
-};
-
 }  // namespace ortdeform::cuda

@@ -1,7 +1,7 @@
 // The copy of the input that kernels sample from: [plane][pixel][chunk of channels].
 #pragma once
 
-#include "core/deform_conv.h"
+#include "core/sampling.h"
 #include "cuda/block.h"
 
 namespace ortdeform::cuda {

@@ -47,14 +47,17 @@ void ConvKernel::Run(Context& context, const ConvProblem& problem, const Inputs&
 
   WithMethod(inputs[Node::kX]->type, problem.layer, [&](auto zero, auto method) {
     using T = decltype(zero);
-    const FeatureMap& map = problem.map;
     const Segments segments = method.SegmentsOf(problem.layer);
-    const Buffer<Chunk> framed = ToChannelsLast<T>(
-        context,
-        {DataOf<T>(inputs[Node::kX]), map.batch, 1, segments, {map.height, map.width}, true});
-    method.Run(context, {problem, segments, framed.get(), reinterpret_cast<const Chunk*>(weights),
-                         DataOf<T>(inputs[Node::kOffset]), DataOf<T>(inputs[Node::kBias]),
-                         DataOf<T>(inputs[Node::MaskInput(problem)]), static_cast<T*>(output)});
+    const Frame frame{problem.map.height, problem.map.width};
+    const Buffer<Chunk> copy = ToChannelsLast<T>(
+        context, {DataOf<T>(inputs[Node::kX]), problem.map.batch, 1, segments, frame, true});
+    const FramedMap framed{copy.get(), frame, segments.all_chunks()};
+    const Output<T> result{static_cast<T*>(output), problem.layer.out_channels,
+                           problem.out_pixels(), DataOf<T>(inputs[Node::kBias]),
+                           problem.activation};
+    method.Run(context, {problem, segments, framed, reinterpret_cast<const Chunk*>(weights),
+                         DataOf<T>(inputs[Node::kOffset]),
+                         DataOf<T>(inputs[Node::MaskInput(problem)]), result});
   });
 }
 

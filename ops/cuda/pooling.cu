@@ -1,6 +1,7 @@
 #include "cuda/pooling.h"
 
 #include "cuda/channels_last.h"
+#include "cuda/output.h"
 
 namespace ortdeform::cuda {
 namespace {

@@ -10,20 +10,17 @@
 
 namespace ortdeform::ort {
 
-class CpuProvider final : public WithAllocator<cpu::Context> {
+class CpuContext final : public WithAllocator<cpu::Context> {
  public:
-  static constexpr const char* kName = "CPUExecutionProvider";
-
-  template <class Operator>
-  static Operator* Create(const OrtKernelInfo* info, const char* const* names) {
-    return new Operator(AttributesOf(info),
-                        ConstantInputsOf(info, names, OrtMemoryInfoDeviceType_CPU));
-  }
-
-  explicit CpuProvider(OrtKernelContext* context)
+  CpuContext(OrtKernelContext* context, int64_t pool_size)
       : WithAllocator(Ort::KernelContext(context).GetAllocator(
             *Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault))),
-        context_(context) {}
+        context_(context) {
+    constexpr int64_t kMostWithoutHint = 8;
+    static const int64_t processors = std::max(1u, std::thread::hardware_concurrency());
+    most_threads = pool_size > 0 ? std::min(pool_size, processors) : processors;
+    expected_threads = pool_size > 0 ? most_threads : std::min(processors, kMostWithoutHint);
+  }
 
   // The arena puts different threads' scratch side by side. Without a gap, one core's prefetcher
   // runs on into lines that the other is writing, which costs a tenth where they share no cache.
@@ -39,14 +36,25 @@ class CpuProvider final : public WithAllocator<cpu::Context> {
     context_.ParallelFor(call, count, 0, const_cast<cpu::ThreadBody*>(&body));
   }
 
-  // The API does not tell the pool's size. More threads than processors would gain nothing.
-  int64_t ExpectedThreads() const override {
-    static const int64_t processors = std::max(1u, std::thread::hardware_concurrency());
-    return processors;
-  }
-
  private:
   Ort::KernelContext context_;
+};
+
+// The API does not tell the pool's size, so a host may, on the thread that opens a session.
+inline thread_local int64_t hinted_pool_size = 0;
+
+template <class Operator>
+class OnCpu : public Operator {
+ public:
+  static constexpr const char* kProvider = "CPUExecutionProvider";
+
+  explicit OnCpu(const OrtKernelInfo* info)
+      : Operator(AttributesOf(info), ConstantInputsOf(info, OrtMemoryInfoDeviceType_CPU)) {}
+
+  CpuContext ContextOf(OrtKernelContext* context) const { return {context, pool_size_}; }
+
+ private:
+  int64_t pool_size_ = hinted_pool_size;
 };
 
 }  // namespace ortdeform::ort

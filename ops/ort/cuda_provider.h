@@ -7,26 +7,12 @@
 
 namespace ortdeform::ort {
 
-class CudaProvider final : public WithAllocator<cuda::Context> {
+// ONNX Runtime 1.18 brought `use_tf32`, scratch memory on a stream, and a kernel's allocator.
+inline constexpr uint32_t kCudaApiVersion = 18;
+
+class CudaContext final : public WithAllocator<cuda::Context> {
  public:
-  static constexpr const char* kName = "CUDAExecutionProvider";
-  // ONNX Runtime 1.18 brought `use_tf32`, scratch memory on a stream, and a kernel's allocator.
-  static constexpr uint32_t kApiVersion = 18;
-
-  template <class Operator>
-  static Operator* Create(const OrtKernelInfo* info, const char* const* names) {
-    OrtAllocator* allocator = nullptr;
-    Ort::ThrowOnError(Ort::GetApi().KernelInfoGetAllocator(info, OrtMemTypeDefault, &allocator));
-    // No stream exists yet, so packing uses the default one, and waits for it.
-    auto setup = std::make_unique<WithAllocator>(allocator);
-    setup->device = Ort::ConstMemoryInfo(allocator->Info(allocator)).GetDeviceId();
-    return new Operator(AttributesOf(info),
-                        ConstantInputsOf(info, names, OrtMemoryInfoDeviceType_GPU),
-                        std::move(setup));
-  }
-
-  explicit CudaProvider(OrtKernelContext* context)
-      : CudaProvider(context, MemoryOfDevice(context)) {}
+  explicit CudaContext(OrtKernelContext* context) : CudaContext(context, MemoryOfDevice(context)) {}
 
   // The arena then knows which stream uses the memory, and gives it to no other run too early.
   void* Allocate(size_t bytes) override {
@@ -40,7 +26,7 @@ class CudaProvider final : public WithAllocator<cuda::Context> {
   // From cuda_resource.h, which not every package of ONNX Runtime's headers has.
   static constexpr int kResourceVersion = 3, kDeviceId = 10004, kUseTf32 = 10011;
 
-  CudaProvider(OrtKernelContext* context, Ort::MemoryInfo memory)
+  CudaContext(OrtKernelContext* context, Ort::MemoryInfo memory)
       : WithAllocator(Ort::KernelContext(context).GetAllocator(*memory)),
         context_(context),
         memory_(std::move(memory)) {
@@ -63,6 +49,28 @@ class CudaProvider final : public WithAllocator<cuda::Context> {
 
   const OrtKernelContext* context_;
   Ort::MemoryInfo memory_;
+};
+
+template <class Operator>
+class OnCuda : public Operator {
+ public:
+  static constexpr const char* kProvider = "CUDAExecutionProvider";
+
+  explicit OnCuda(const OrtKernelInfo* info)
+      : Operator(AttributesOf(info), ConstantInputsOf(info, OrtMemoryInfoDeviceType_GPU),
+                 SetupOf(info)) {}
+
+  static CudaContext ContextOf(OrtKernelContext* context) { return CudaContext(context); }
+
+ private:
+  // No stream exists yet, so packing uses the default one, and waits for it.
+  static std::unique_ptr<cuda::Context> SetupOf(const OrtKernelInfo* info) {
+    OrtAllocator* allocator = nullptr;
+    Ort::ThrowOnError(Ort::GetApi().KernelInfoGetAllocator(info, OrtMemTypeDefault, &allocator));
+    auto setup = std::make_unique<WithAllocator<cuda::Context>>(allocator);
+    setup->device = Ort::ConstMemoryInfo(allocator->Info(allocator)).GetDeviceId();
+    return setup;
+  }
 };
 
 }  // namespace ortdeform::ort

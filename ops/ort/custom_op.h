@@ -5,7 +5,7 @@
 
 namespace ortdeform::ort {
 
-template <class Provider, class Operator, ONNXTensorElementDataType kType>
+template <class Operator, ONNXTensorElementDataType kType>
 OrtCustomOp MakeCustomOp() {
   using Node = typename Operator::Node;
   using Op = const OrtCustomOp*;
@@ -13,15 +13,16 @@ OrtCustomOp MakeCustomOp() {
   OrtCustomOp op{};
   op.version = kApiVersion;
   op.GetName = [](Op) { return Node::kName; };
-  op.GetExecutionProviderType = [](Op) { return Provider::kName; };
+  op.GetExecutionProviderType = [](Op) { return Operator::kProvider; };
 
   // X alone selects the kernel. We check the other types ourselves, to say which input is wrong.
-  op.GetInputTypeCount = [](Op) { return Node::kInputs.size(); };
+  op.GetInputTypeCount = [](Op) { return Operator::kInputCount; };
   op.GetInputType = [](Op, size_t index) {
     return index == 0 ? kType : ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
   };
   op.GetInputCharacteristic = [](Op, size_t index) {
-    return index < Node::kRequiredInputs ? INPUT_OUTPUT_REQUIRED : INPUT_OUTPUT_OPTIONAL;
+    return Node::kInputs[index].presence == Presence::kRequired ? INPUT_OUTPUT_REQUIRED
+                                                                : INPUT_OUTPUT_OPTIONAL;
   };
   op.GetInputMemoryType = [](Op, size_t) { return OrtMemTypeDefault; };
   op.GetOutputTypeCount = [](Op) { return size_t{1}; };
@@ -29,18 +30,16 @@ OrtCustomOp MakeCustomOp() {
   op.GetOutputCharacteristic = [](Op, size_t) { return INPUT_OUTPUT_REQUIRED; };
 
   op.CreateKernelV2 = [](Op, const OrtApi*, const OrtKernelInfo* info, void** kernel) {
-    return Guarded(Node::kName, [&] {
-      *kernel = Provider::template Create<Operator>(info, Node::kInputs.data());
-    });
+    return Guarded(Node::kName, [&] { *kernel = new Operator(info); });
   };
   op.KernelComputeV2 = [](void* kernel, OrtKernelContext* raw_context) {
     return Guarded(Node::kName, [&] {
       const Ort::KernelContext context(raw_context);
-      Provider provider(raw_context);
-      static_cast<const Operator*>(kernel)->Run(
-          provider, InputsOf(context, Node::kInputs.data()), [&](const Shape& shape) {
-            return context.GetOutput(0, shape).GetTensorMutableRawData();
-          });
+      const Operator& self = *static_cast<const Operator*>(kernel);
+      auto lent = self.ContextOf(raw_context);
+      self.Run(lent, InputsOf(context), [&](const Shape& shape) {
+        return context.GetOutput(0, shape).GetTensorMutableRawData();
+      });
     });
   };
   op.KernelDestroy = [](void* kernel) { delete static_cast<Operator*>(kernel); };

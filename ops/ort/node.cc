@@ -1,7 +1,5 @@
 #include "ort/node.h"
 
-#include "core/check.h"
-
 namespace ortdeform::ort {
 namespace {
 
@@ -23,23 +21,10 @@ std::optional<Attributes::Value> FindAttribute(const OrtKernelInfo* info, const 
   return std::nullopt;
 }
 
-std::string TypeName(ONNXTensorElementDataType type) {
-  constexpr std::array kNames{"undefined", "float32", "uint8",  "int8", "uint16",  "int16",
-                              "int32",     "int64",   "string", "bool", "float16", "float64"};
-  const size_t number = type;
-  return number < kNames.size() ? kNames[number] : "of ONNX type " + std::to_string(number);
-}
-
-std::optional<Tensor> ToTensor(Ort::ConstValue value, const char* name) {
+std::optional<Tensor> ToTensor(Ort::ConstValue value) {
   if (!value) return std::nullopt;
   const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
-  const ONNXTensorElementDataType type = info.GetElementType();
-  const bool is_float32 = type == ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT;
-  if (!is_float32 && type != ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16) {
-    Refuse(name, " is ", TypeName(type), ", expected float32 or float16");
-  }
-  return Tensor{value.GetTensorRawData(), info.GetShape(),
-                is_float32 ? DataType::kFloat32 : DataType::kFloat16};
+  return Tensor{value.GetTensorRawData(), info.GetShape(), DataType(info.GetElementType())};
 }
 
 }  // namespace
@@ -48,25 +33,22 @@ Attributes AttributesOf(const OrtKernelInfo* info) {
   return Attributes([info](const char* name) { return FindAttribute(info, name); });
 }
 
-Inputs ConstantInputsOf(const OrtKernelInfo* info, const char* const* names,
-                        OrtMemoryInfoDeviceType device) {
+Inputs ConstantInputsOf(const OrtKernelInfo* info, OrtMemoryInfoDeviceType device) {
   const Ort::ConstKernelInfo node(info);
   Inputs inputs;
   for (size_t i = 0; i < node.GetInputCount(); ++i) {
     int is_constant = 0;
     const Ort::ConstValue value = node.GetTensorConstantInput(i, &is_constant);
     if (is_constant && value.GetTensorMemoryInfo().GetDeviceType() == device) {
-      inputs[i] = ToTensor(value, names[i]);
+      inputs[i] = ToTensor(value);
     }
   }
   return inputs;
 }
 
-Inputs InputsOf(Ort::KernelContext context, const char* const* names) {
+Inputs InputsOf(Ort::KernelContext context) {
   Inputs inputs;
-  for (size_t i = 0; i < context.GetInputCount(); ++i) {
-    inputs[i] = ToTensor(context.GetInput(i), names[i]);
-  }
+  for (size_t i = 0; i < context.GetInputCount(); ++i) inputs[i] = ToTensor(context.GetInput(i));
   return inputs;
 }
 

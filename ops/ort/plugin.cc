@@ -1,4 +1,4 @@
-// The library's one entry point.
+// The library's entry points.
 #include <cstdio>
 #include <vector>
 
@@ -27,19 +27,19 @@ struct Domain {
   Ort::CustomOpDomain domain{kDomain};
 
   explicit Domain([[maybe_unused]] const OrtApiBase& base) {
-    cpu::ForEachOperator([this](auto tag) { Add<CpuProvider>(tag); });
+    cpu::ForEachOperator([this](auto tag) { Add<OnCpu>(tag); });
 #ifdef ORTDEFORM_CUDA_ARCHITECTURES
-    if (HasApi(base, CudaProvider::kApiVersion)) {
-      cuda::ForEachOperator([this](auto tag) { Add<CudaProvider>(tag); });
+    if (HasApi(base, kCudaApiVersion)) {
+      cuda::ForEachOperator([this](auto tag) { Add<OnCuda>(tag); });
     }
 #endif
     for (const OrtCustomOp& op : ops) domain.Add(&op);
   }
 
-  template <class Provider, class Operator>
+  template <template <class> class On, class Operator>
   void Add(TypeTag<Operator>) {
-    ops.push_back(MakeCustomOp<Provider, Operator, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT>());
-    ops.push_back(MakeCustomOp<Provider, Operator, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16>());
+    ops.push_back(MakeCustomOp<On<Operator>, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT>());
+    ops.push_back(MakeCustomOp<On<Operator>, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16>());
   }
 };
 
@@ -67,4 +67,9 @@ extern "C" ORTDEFORM_EXPORT OrtStatus* ORT_API_CALL RegisterCustomOps(OrtSession
   }
   [[maybe_unused]] static const bool initialised = (Ort::InitApi(base->GetApi(kApiVersion)), true);
   return Guarded(kDomain, [&] { Register(Ort::UnownedSessionOptions(options), *base); });
+}
+
+// The intra-op threads of the sessions that this thread opens from now on, or 0 if not known.
+extern "C" ORTDEFORM_EXPORT void OrtDeformExpectThreads(int threads) {
+  ortdeform::ort::hinted_pool_size = threads;
 }

@@ -2,15 +2,15 @@
 
 from importlib.metadata import version
 
-from .about import Info, info
 from .detection.detections import Detections
 from .detection.detector import Detector
 from .detection.errors import ImageError
 from .detection.preprocessing import Preprocessing
+from .graph.optimizing import optimize, optimize_file
 from .library import library_path
-from .optimizing import optimize, optimize_file
 from .plotting import plot
-from .runtime import session
+from .runtime.about import Info, info
+from .runtime.sessions import session
 
 __version__ = version("ortdeform")
 __all__ = [

@@ -9,12 +9,12 @@ import copy
 import functools
 import io
 import logging
+import multiprocessing
 import os
 import re
 import sys
 import tempfile
 from collections import Counter, defaultdict
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
@@ -104,11 +104,14 @@ def main(pattern=""):
     ]
     results, twins = Counter(), defaultdict(list)
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
-    with ProcessPoolExecutor(min(os.cpu_count(), 4), max_tasks_per_child=20) as pool:
-        for name, key in zip(names, pool.map(identity, names, chunksize=50), strict=True):
+    # Workers are replaced, to give their memory back. ProcessPoolExecutor hangs on doing that.
+    with multiprocessing.get_context("spawn").Pool(
+        min(os.cpu_count(), 4), maxtasksperchild=8
+    ) as pool:
+        for name, key in zip(names, pool.imap(identity, names, chunksize=50), strict=True):
             if key:
                 twins[key].append(name)
-        rows = pool.map(row_for, [group[0] for group in twins.values()])
+        rows = pool.imap(row_for, [group[0] for group in twins.values()])
         for group, row in zip(twins.values(), rows, strict=True):
             for name in group:
                 print(f"| {name} | {' '.join(' | '.join(row).split())} |", flush=True)

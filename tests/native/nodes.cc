@@ -14,14 +14,15 @@ constexpr size_t kMostBytes = 1 << 26;
 
 class HostContext final : public cpu::Context {
  public:
-  explicit HostContext(const Host& host) : host_(host), allocations_(host.allocations) {}
+  explicit HostContext(const Host& host) : host_(host), allocations_(host.allocations) {
+    most_threads = expected_threads = host.threads;
+  }
 
   void RunOnThreads(size_t count, const cpu::ThreadBody& body) override {
     std::vector<std::future<void>> others;
     for (size_t i = 1; i < count; ++i) others.push_back(std::async(std::launch::async, body, i));
     if (count > 0) body(0);
   }
-  int64_t ExpectedThreads() const override { return host_.threads; }
   void* Allocate(size_t bytes) override {
     if (allocations_-- == 0 || bytes > kMostBytes) throw std::bad_alloc();
     return std::memset(heap_.Allocate(bytes), host_.filler, bytes);

@@ -1,4 +1,4 @@
-// run_nodes ISA: runs each node on the standard input. tests/arm.py writes them.
+// run_nodes ISA: runs each node on the standard input. tests/helpers/arm.py writes them.
 #include <iostream>
 
 #include "nodes.h"

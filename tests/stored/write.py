@@ -1,4 +1,4 @@
-"""Writes the stored files that do not exist yet: `PYTHONPATH=tests python tests/stored/write.py`.
+"""Writes the stored files that do not exist yet: `PYTHONPATH=tests/helpers python tests/stored/write.py`.
 
 Users keep such files, so one that a release has written is never written again.
 """
@@ -15,7 +15,7 @@ from networks import AllOperators, Function, TorchvisionConv, with_random_offset
 from ortdeform import Preprocessing
 from ortdeform.detection.masks import Pasting
 from ortdeform.detection.metadata import Metadata
-from ortdeform.model_files import load_model, save_model
+from ortdeform.storage.models import load_model, save_model
 from pictures import masked_model
 
 FOLDER = Path(__file__).parent

@@ -13,7 +13,7 @@ from torch import Tensor
 import ortdeform
 from ortdeform.bench.report import milliseconds, print_markdown
 from ortdeform.bench.timing import best_times, describe_machine, timing_options
-from ortdeform.files import draft_of
+from ortdeform.storage.drafts import draft_of
 
 from ..exporting import export
 from .detector import Design, trained_detector

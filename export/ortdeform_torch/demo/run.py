@@ -8,8 +8,8 @@ from torchvision.transforms.functional import to_tensor
 
 import ortdeform
 from ortdeform.bench.timing import best_times, timing_options
-from ortdeform.drawing import draw_boxes
-from ortdeform.files import draft_of
+from ortdeform.detection.drawing import draw_boxes
+from ortdeform.storage.drafts import draft_of
 
 from ..exporting import export
 from .detector import ASSETS, CLASS_NAMES, trained_detector

@@ -9,7 +9,7 @@ from rich.progress import Progress
 from torchvision.models.detection import FasterRCNN
 from torchvision.transforms.functional import to_pil_image
 
-from ortdeform.files import draft_of
+from ortdeform.storage.drafts import draft_of
 
 from .detector import WEIGHTS, Design, build_detector, trained_detector
 from .evaluate import average_precision, unseen_scenes

@@ -13,12 +13,12 @@ from ortdeform import Preprocessing
 from ortdeform.detection.images import ImageSource, read_image
 from ortdeform.detection.metadata import ClassNames, Metadata, read_class_names
 from ortdeform.detection.resizing import resizer
-from ortdeform.files import FilePath, draft_of, expect_writable, unused_data_name
 from ortdeform.library import import_onnxruntime
+from ortdeform.storage.drafts import FilePath, draft_of, expect_writable, unused_data_name
 
-from ..exporting.containment import one_at_a_time
 from ..exporting.errors import ExportError
 from ..exporting.writing import FileFormat
+from ..intrusions import one_at_a_time
 from .check import EndToEndCheck
 from .libraries import open_detector
 from .library import LibraryDetector
@@ -46,7 +46,7 @@ class DetectorReport:
     """What a user of the file should know, such as that its size had to be fixed."""
 
 
-@one_at_a_time
+@one_at_a_time()
 def export_detector(
     model: Any,
     path: FilePath,

@@ -13,10 +13,10 @@ from ortdeform import Detector, ImageError
 from ortdeform.library import is_runtime_error
 
 from ..exporting.compare import CHAOS
-from ..exporting.containment import quiet
 from ..exporting.errors import ExportError, ParityError, RoundingError
 from ..exporting.example import OWN_KERNEL, Reference
 from ..exporting.rounding import Shaker
+from ..intrusions import quiet
 from .library import Found, LibraryDetector
 from .matching import Agreement, match
 from .pictures import pictures_to_check, with_grain

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ..exporting.decisions import DecisionLog, Origin, is_in_place, name_of, tensors_in
-from ..exporting.tracers import untraced
+from ..intrusions import base_of, untraced
 from ..operators.deform_roi_pool import roi_align
 from .suppression import nms
 
@@ -34,7 +34,7 @@ class MendedTrace(DecisionLog):
             self._suppressions[result] = args
             return result
         result = super().pass_on(func, *args, **kwargs)
-        if name_of(func) == "__getitem__" and result is not args[0] and result._is_view():
+        if name_of(func) == "__getitem__" and result is not args[0] and base_of(result) is not None:
             self._views[result] = args
         return result
 

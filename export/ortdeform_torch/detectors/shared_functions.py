@@ -6,13 +6,12 @@ import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 import torchvision
 from torch import Tensor, nn
 
-from ..replacing import replaced_everywhere
+from ..intrusions import replaced, replaced_everywhere
 from .suppression import batched_nms
 
 
@@ -30,12 +29,10 @@ def traceable_python(model: nn.Module, packages: Sequence[str]) -> Iterator[None
             is_a_layers = name in layers and name.partition(".")[0] not in _LEFT_ALONE
             if is_a_layers or name.startswith(tuple(packages)):
                 for function in stand_ins.keys() - vars(module).keys():
-                    stack.enter_context(
-                        mock.patch.object(module, function, stand_ins[function], create=True)
-                    )
+                    stack.enter_context(replaced(module, **{function: stand_ins[function]}))
         for method, rounding in (("__ceil__", torch.ceil), ("__floor__", torch.floor)):
             whole = functools.partialmethod(_whole, rounding)
-            stack.enter_context(mock.patch.object(Tensor, method, whole, create=True))
+            stack.enter_context(replaced(Tensor, **{method: whole}))
         yield
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..exporting.tracers import untraced
+from ..intrusions import untraced
 
 _NO_LIMIT = 2**31 - 1
 _ENOUGH_FOR_A_TRACE = 23

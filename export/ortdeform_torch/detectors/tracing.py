@@ -9,13 +9,12 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from ortdeform.graph.domain import DOMAIN
+from ortdeform.operators import DOMAIN
 
 from ..adapters import adapted_functions
 from ..exporting.branches import is_harmless
-from ..exporting.containment import contained
 from ..exporting.decisions import Decision
-from ..exporting.errors import ExportError
+from ..exporting.errors import ExportError, contained
 from ..exporting.signature import private_copy
 from .frozen import Fingerprint, expect_nothing_frozen, named
 from .general_trace import GeneralTrace

@@ -80,8 +80,7 @@ def _with_torch(file: IO[bytes]) -> Any:
 
 
 def _tensor(storage: Any, offset: int, shape: Any, strides: Any, *_: object) -> Tensor:
-    tensor: Tensor = torch._utils._rebuild_tensor(storage, offset, shape, strides)
-    return tensor
+    return torch.empty(0, dtype=storage.dtype).set_(storage, offset, shape, strides)
 
 
 _ALLOWED: dict[str, Any] = {

@@ -12,12 +12,13 @@ from torch import Tensor, nn
 
 from ortdeform import Preprocessing
 from ortdeform.detection.metadata import ClassNames, Metadata, read_class_names
-from ortdeform.files import draft_of, expect_writable, unused_data_name
-from ortdeform.graph import Precision, expect_precision
+from ortdeform.graph import expect_precision
 from ortdeform.library import import_onnxruntime
+from ortdeform.operators import Precision
+from ortdeform.storage.drafts import draft_of, expect_writable, unused_data_name
 
+from ..intrusions import one_at_a_time
 from .check import FileCheck, relative_errors
-from .containment import one_at_a_time
 from .dimensions import free_axes
 from .errors import ExportError, ParityError
 from .example import OWN_KERNEL, Example
@@ -47,7 +48,7 @@ class ExportReport:
     """The file beside `path` that holds the weights, if there is one."""
 
 
-@one_at_a_time
+@one_at_a_time()
 def export(
     model: nn.Module,
     args: tuple[Any, ...] | Tensor,

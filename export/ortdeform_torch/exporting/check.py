@@ -6,6 +6,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ortdeform.operators import OPERATORS
+
 from .check_nodes import DeformableNode, NodeCheck, Values, compare_layer, deformable_nodes
 from .compare import compare_tensors
 from .compare_detections import compare_detections
@@ -117,10 +119,9 @@ class FileCheck:
 
 
 def relative_errors(path: Path, exact: Path, signature: Signature) -> dict[str, float]:
-    """Each convolution's result in one file, against that in the other."""
-    nodes = [
-        n for n in deformable_nodes(path) if n.op_type == "DeformConv" and not n.follows_selection
-    ]
+    """The result of each node that may be in int8, in one file, against that in the other."""
+    lowered = (n for n in deformable_nodes(path) if "int8" in OPERATORS[n.op_type].precisions)
+    nodes = [node for node in lowered if not node.follows_selection]
     actual, expected = (
         Taps(file, {node.output for node in nodes}, signature)(signature.inputs)
         for file in (path, exact)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
-from ortdeform.graph.domain import DOMAIN, OP_TYPES
+from ortdeform.operators import DOMAIN, OPERATORS
 
 from .compare import Spread, compare_tensors
 from .errors import ParityError
@@ -59,7 +59,7 @@ def _nodes_in(
             selected.update(node.outputs, *(body.inputs for body in bodies.values()))
         for name, body in bodies.items():
             yield from _nodes_in(body, (*scope, (str(node.outputs[0].name), name)), selected)
-        if node.domain in ("", DOMAIN) and node.op_type in OP_TYPES:
+        if node.domain in ("", DOMAIN) and node.op_type in OPERATORS:
             yield DeformableNode(
                 f"{node.op_type} node {node.name!r}",
                 node.op_type,

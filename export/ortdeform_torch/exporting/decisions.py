@@ -16,9 +16,10 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ..intrusions import base_of
 from ..operators.node import Operator
 from .intercept import Attributes, NodeInputs
-from .tracers import TorchScriptWriter
+from .node_writers import TorchScriptWriter
 
 _CONVERSIONS = {
     *("__array__", "__bool__", "__contains__", "__float__", "__index__", "__int__", "__len__"),
@@ -138,7 +139,9 @@ def is_in_place(name: str) -> bool:
 def _written_by(name: str, args: Sequence[Any], result: object) -> object:
     """Writing into a view also writes into its base."""
     writes = name == "__setitem__" or is_in_place(name)
-    return [args[0], args[0]._base] if writes and args and isinstance(args[0], Tensor) else result
+    return (
+        [args[0], base_of(args[0])] if writes and args and isinstance(args[0], Tensor) else result
+    )
 
 
 def tensors_in(value: object) -> Iterator[Tensor]:

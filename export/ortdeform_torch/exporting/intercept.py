@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ..adapters import adapted_functions
+from ..intrusions import keeping_torchs_state
 from ..operators.deform_conv import deform_conv_node
-from ..operators.node import OPERATORS, Operator
-from .containment import keeping_torchs_state
+from ..operators.node import FUNCTIONS, Operator
 
 NodeInputs = Sequence[Tensor | None]
 Attributes = Mapping[str, Any]
@@ -51,9 +51,9 @@ class Interceptor(TorchFunctionMode):
     ) -> Any:
         # Within `torch.cond`, Dynamo reads this code, and cannot look into `func`.
         if func in _TORCHVISIONS:
-            return self.handle(OPERATORS[deform_conv_node], *_from_torchvision(*args))
-        if func in OPERATORS:
-            return self.handle(OPERATORS[func], args, kwargs or {})
+            return self.handle(FUNCTIONS[deform_conv_node], *_from_torchvision(*args))
+        if func in FUNCTIONS:
+            return self.handle(FUNCTIONS[func], args, kwargs or {})
         return self.pass_on(func, *args, **(kwargs or {}))
 
 

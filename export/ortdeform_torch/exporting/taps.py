@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 from torch import Tensor
 
 import ortdeform
-from ortdeform.library import import_onnxruntime
+from ortdeform.library import quiet_options
 
 from .errors import ExportError, ParityError
 from .signature import Signature
@@ -28,8 +28,7 @@ class Runner:
     """A file, as a function of the model's inputs."""
 
     def __init__(self, path: Path, signature: Signature) -> None:
-        options = import_onnxruntime().SessionOptions()
-        options.log_severity_level = 4  # Each failure also comes as an exception.
+        options = quiet_options()
         options.enable_cpu_mem_arena = False
         try:
             self._session = ortdeform.session(path, options, ["CPUExecutionProvider"])

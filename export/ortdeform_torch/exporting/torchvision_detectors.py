@@ -23,7 +23,8 @@ def _resize(transform: GeneralizedRCNNTransform, image: Tensor, _: None) -> tupl
     """Eager computes floor(side * scale) in float64, and torchvision's branch for tracing in
     float32. The scaled shorter side is a whole number but for rounding, so at many image sizes the
     two differ by a pixel, and then so does every detection."""
-    sides = torch._shape_as_tensor(image)[-2:].double()
+    traced_sides: Any = tuple(image.shape[-2:])
+    sides = torch.stack(traced_sides).double()
     limits = torch.tensor([transform.min_size[-1], transform.max_size], dtype=torch.float64)
     scale = (limits / torch.stack([sides.min(), sides.max()])).min()
     size: Any = (sides * scale).long().unbind()  # A trace takes tensors for sizes.

@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..intrusions import quiet
 from .branches import REMEDY, Branches
 from .check import FileCheck
-from .containment import quiet
 from .decisions import Site
 from .dimensions import FreeAxis
 from .errors import ExportError, ParityError, RoundingError

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from ..intrusions import quiet
 from ..operators.node import Operator
-from .containment import quiet
 from .decisions import DecisionLog, Origin, frames, name_of
 from .errors import ExportError
 from .intercept import Attributes, NodeInputs

@@ -1,6 +1,5 @@
 """Writing a traced graph as a file of the versions that were asked for."""
 
-import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,11 +8,11 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from ortdeform.detection.metadata import Metadata
-from ortdeform.graph import Precision, for_anywhere, rewrite
-from ortdeform.graph.domain import OP_TYPES
-from ortdeform.graph.editing import inline_functions_holding
-from ortdeform.graph.ir_version import PORTABLE_IR_VERSION
-from ortdeform.model_files import is_too_large, load_model, save_model
+from ortdeform.graph import for_anywhere, rewrite
+from ortdeform.graph.helpers.editing import inline_functions_holding
+from ortdeform.graph.portable.ir_version import PORTABLE_IR_VERSION
+from ortdeform.operators import OPERATORS, Precision
+from ortdeform.storage.models import is_too_large, load_model, save_model
 
 from .errors import ExportError
 
@@ -39,10 +38,9 @@ class FileFormat:
         ClearMetadataAndDocStringPass()(model)
         self.metadata.write(model)
         if precision:
-            rule = functools.partial(for_anywhere, precision=precision, may_raise_opset=False)
-            rewrite(model, rule).warn()
+            rewrite(model, for_anywhere(precision, may_raise_opset=False))
         else:
-            inline_functions_holding(model, lambda node: node.op_type in OP_TYPES)
+            inline_functions_holding(model, lambda node: node.op_type in OPERATORS)
         lowest = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
         model.ir_version = self.ir_version or max(PORTABLE_IR_VERSION, lowest)
         return model

@@ -1,1 +1,1 @@
-"""The three operators in plain PyTorch, one to a file. They never call the plugin's kernels."""
+"""The operators in plain PyTorch, one to a file. They never call the plugin's kernels."""

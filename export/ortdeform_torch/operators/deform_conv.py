@@ -37,10 +37,6 @@ def deform_conv2d(
     )
 
 
-def _output_shape(x: Tensor, weight: Tensor, offset: Tensor, *_: object, **__: object) -> list[int]:
-    return [x.shape[0], weight.shape[0], offset.shape[2], offset.shape[3]]
-
-
 def _group_attributes(x: Tensor, weight: Tensor, offset: Tensor, *_: object) -> dict[str, int]:
     """The node's attributes that PyTorch leaves implicit in the shapes."""
     return {
@@ -49,7 +45,7 @@ def _group_attributes(x: Tensor, weight: Tensor, offset: Tensor, *_: object) -> 
     }
 
 
-@exports_as("DeformConv", _output_shape, _group_attributes)
+@exports_as("DeformConv", _group_attributes)
 def deform_conv_node(
     x: Tensor,
     weight: Tensor,

@@ -41,13 +41,7 @@ def deform_psroi_pool(
     )
 
 
-def _output_shape(
-    x: Tensor, rois: Tensor, *_: object, output_dim: int, pooled_size: int, **__: object
-) -> list[int]:
-    return [rois.shape[0], output_dim, pooled_size, pooled_size]
-
-
-@exports_as(_OP_TYPE, _output_shape)
+@exports_as(_OP_TYPE)
 def _deform_psroi_pool_node(
     x: Tensor,
     rois: Tensor,

@@ -62,13 +62,7 @@ def roi_align(
     return deform_roi_pool(input, boxes, None, output_size, spatial_scale, max(sampling_ratio, 0))
 
 
-def _output_shape(
-    x: Tensor, rois: Tensor, *_: object, pooled_height: int, pooled_width: int, **__: object
-) -> list[int]:
-    return [rois.shape[0], x.shape[1], pooled_height, pooled_width]
-
-
-@exports_as(_OP_TYPE, _output_shape)
+@exports_as(_OP_TYPE)
 def _deform_roi_pool_node(
     x: Tensor,
     rois: Tensor,

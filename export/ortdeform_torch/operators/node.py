@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.overrides import wrap_torch_function
 
 Eager = Callable[..., Tensor]
-ShapeRule = Callable[..., Sequence[int]]
 AttributeRule = Callable[..., dict[str, int]]
 
 
@@ -19,21 +18,20 @@ class Operator:
 
     op_type: str
     eager: Eager
-    output_shape: ShapeRule
     implied_attributes: AttributeRule | None
 
 
-OPERATORS: dict[Eager, Operator] = {}
+FUNCTIONS: dict[Eager, Operator] = {}
 
 
 def exports_as(
-    op_type: str, output_shape: ShapeRule, implied_attributes: AttributeRule | None = None
+    op_type: str, implied_attributes: AttributeRule | None = None
 ) -> Callable[[Eager], Eager]:
     """Make a function one step to `__torch_function__`, where `export` intercepts it."""
 
     def register(eager: Eager) -> Eager:
         function: Eager = wrap_torch_function(_node_inputs)(eager)
-        OPERATORS[function] = Operator(op_type, eager, output_shape, implied_attributes)
+        FUNCTIONS[function] = Operator(op_type, eager, implied_attributes)
         return function
 
     return register

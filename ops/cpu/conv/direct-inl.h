@@ -11,7 +11,7 @@
 #define ORTDEFORM_CPU_CONV_DIRECT_INL_H
 #endif
 
-#include "cpu/conv/tile-inl.h"
+#include "cpu/conv/taps-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortdeform::cpu::HWY_NAMESPACE {
@@ -30,7 +30,7 @@ class DirectConv {
   static PackedWeights Pack(Allocator& memory, const ConvLayer& layer, const float* weights) {
     const int64_t width = layer.group_inputs(), taps = layer.taps();
     const int64_t count = layer.out_channels * width * taps;
-    PackedWeights packed{CutIntoSlabs(layer, layer.in_channels),
+    PackedWeights packed{SlabsFor(layer, layer.in_channels),
                          Allocate<float>(memory, count + kLanes)};
     float* next = packed.values.get();
     for (const Slab& slab : packed.slabs) {
@@ -50,7 +50,7 @@ class DirectConv {
 
   static void Run(Context& context, const ConvPass& pass, const PackedWeights& weights) {
     const Tiling tiling(pass.images, pass.problem.out_pixels(), kLanes, pass.slabs.size(),
-                        context.ExpectedThreads());
+                        context.expected_threads);
     RunWorkers<DirectConv>(context, tiling.tasks(), pass, weights, tiling);
   }
 
@@ -59,14 +59,14 @@ class DirectConv {
       : pass_(pass),
         weights_(weights),
         tiling_(tiling),
-        samples_(context, pass),
+        taps_(context, pass),
         sums_(Allocate<float>(context, kTilePixels * kSlabChannels)) {}
 
   void Run(int64_t task) {
     const ConvLayer& layer = pass_.problem.layer;
     const int64_t channel_weights = layer.group_outputs() * layer.taps();
     const Tile tile = tiling_.TileOf(task);
-    samples_.MoveTo(tile);
+    taps_.MoveTo(tile);
     const auto [first, end] = tiling_.PiecesOf(task);
     for (int64_t index = first; index < end; ++index) {
       const Slab& slab = pass_.slabs[index];
@@ -76,7 +76,7 @@ class DirectConv {
         WithVectorsFor(slab.channels, [&](auto d, auto vectors) HWY_ATTR {
           SumSlab<decltype(vectors)::value>(d, tile, slab, weights, outputs);
         });
-        StoreTile(pass_, tile, sums_.get(), kSlabChannels, outputs);
+        StoreTile(pass_.output, tile, sums_.get(), kSlabChannels, outputs);
         weights += slab.channels * layer.group_inputs() * layer.taps();
       }
     }
@@ -95,14 +95,14 @@ class DirectConv {
   HWY_NOINLINE void SumSlab(D d, const Tile& tile, const Slab& slab, const float* slab_weights,
                             const OutputChannels& outputs) {
     const int64_t width = pass_.problem.layer.group_inputs(), taps = pass_.problem.layer.taps();
-    const TapSamples* samples = samples_.For(slab);
-    const SlabPlane<float> plane(pass_.framed, tile, slab);
+    const Samples* samples = taps_.For(slab);
+    const auto plane = pass_.framed.PlaneOf<float>(tile.image, slab);
     const auto rotation = RotationWithin(d, static_cast<int32_t>(width));
     alignas(kAlignment) float bias[kSlabChannels];
-    LoadBias(pass_, outputs, kSlabChannels, bias);
+    LoadBias(pass_.output, outputs, kSlabChannels, bias);
 
     constexpr size_t kStep = hn::MaxLanes(D());
-    TileSamples::Upcoming upcoming = samples_.After(slab);
+    TileTaps::Upcoming upcoming = taps_.After(slab);
     for (int64_t i = 0; i < tile.pixels; ++i) {
       upcoming.PrefetchTap();
       hn::Vec<D> sums[kVectors], sample[kVectors];
@@ -137,7 +137,7 @@ class DirectConv {
   const ConvPass& pass_;
   const PackedWeights& weights_;
   const Tiling& tiling_;
-  TileSamples samples_;
+  TileTaps taps_;
   Buffer<float> sums_;
 };
 

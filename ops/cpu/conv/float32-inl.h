@@ -21,7 +21,7 @@ class Float32Arithmetic {
                             const float* weights) {
     const Blocks blocks(layer, kValuesPerWord);
     const int64_t taps = layer.taps();
-    PackedWeights packed{CutIntoSlabs(layer, layer.group_inputs()),
+    PackedWeights packed{SlabsFor(layer, layer.group_inputs()),
                          Allocate<float>(memory, blocks.words())};
     ParallelFor(context, blocks.count, [&](int64_t index) HWY_ATTR {
       const int64_t group = index / blocks.per_group;
@@ -49,7 +49,7 @@ class Float32Arithmetic {
 
   const float* weights() const { return packed_.values.get(); }
 
-  static void Sample(const SlabPlane<float>& plane, const TapSamples& tap, int64_t pixels,
+  static void Sample(const SlabPlane<float>& plane, const Samples& tap, int64_t pixels,
                      float* panel) {
     WithVectorsFor(plane.channels, [&](auto d, auto vectors) HWY_ATTR {
       SampleBy<decltype(vectors)::value>(d, plane, tap, pixels, panel);
@@ -61,7 +61,7 @@ class Float32Arithmetic {
 
  private:
   template <size_t kVectors, class D>
-  static HWY_NOINLINE void SampleBy(D d, const SlabPlane<float> plane, const TapSamples& tap,
+  static HWY_NOINLINE void SampleBy(D d, const SlabPlane<float> plane, const Samples& tap,
                                     int64_t pixels, float* HWY_RESTRICT panel) {
     for (int64_t i = 0; i < pixels; ++i, panel += kPanelStride) {
       hn::Vec<D> sample[kVectors];

@@ -14,7 +14,7 @@
 #include <utility>
 
 #include "cpu/conv/microkernel-inl.h"
-#include "cpu/conv/tile-inl.h"
+#include "cpu/conv/taps-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortdeform::cpu::HWY_NAMESPACE {
@@ -65,7 +65,7 @@ class GemmConv {
   static void Run(Context& context, const ConvPass& pass, const Arithmetic& arithmetic) {
     const Blocks blocks(pass.problem.layer, Arithmetic::kValuesPerWord);
     const Tiling tiling(pass.images, pass.problem.out_pixels(), kMicroPixels, blocks.count,
-                        context.ExpectedThreads());
+                        context.expected_threads);
     RunWorkers<GemmConv>(context, tiling.tasks(), pass, arithmetic, tiling, blocks);
   }
 
@@ -75,13 +75,13 @@ class GemmConv {
         arithmetic_(arithmetic),
         tiling_(tiling),
         blocks_(blocks),
-        samples_(context, pass),
+        taps_(context, pass),
         panel_(Allocate<Word>(context, kTilePixels * kPanelStride)),
         sums_(Allocate<Word>(context, kTilePixels * blocks.padded_outputs)) {}
 
   void Run(int64_t task) {
     tile_ = tiling_.TileOf(task);
-    samples_.MoveTo(tile_);
+    taps_.MoveTo(tile_);
     padded_pixels_ = RoundUp(tile_.pixels, kMicroPixels);
     std::fill(panel_.get() + tile_.pixels * kPanelStride,
               panel_.get() + padded_pixels_ * kPanelStride, Word{});
@@ -103,10 +103,10 @@ class GemmConv {
     const ConvLayer& layer = pass_.problem.layer;
     int64_t done = 0, filled = 0;
     for (auto [slab, end] = SlabsOf(pass_.slabs, layer, range.group); slab != end; ++slab) {
-      const TapSamples* samples = samples_.For(*slab);
-      const SlabPlane<typename Arithmetic::Value> plane(pass_.framed, tile_, *slab);
+      const Samples* samples = taps_.For(*slab);
+      const auto plane = pass_.framed.PlaneOf<typename Arithmetic::Value>(tile_.image, *slab);
       const int64_t words = slab->channels / Arithmetic::kValuesPerWord;
-      TileSamples::Upcoming upcoming = samples_.After(*slab);
+      TileTaps::Upcoming upcoming = taps_.After(*slab);
       for (int32_t tap = 0; tap < layer.taps(); ++tap) {
         upcoming.PrefetchTap();
         if (filled + words > kPanelDepth) {
@@ -134,7 +134,7 @@ class GemmConv {
       Word* sums = sums_.get() + (is_first && is_last ? 0 : index * kBlockChannels * kTilePixels);
       const OutputChannels channels{block.first_channel, block.channels};
       alignas(kAlignment) Word start[kBlockChannels];
-      if (is_first) arithmetic_.Start(pass_, channels, width, start);
+      if (is_first) arithmetic_.Start(pass_.output, channels, width, start);
       const BlockProduct<Word> product{panel_.get(),
                                        weights_of(block, done),
                                        depth,
@@ -144,11 +144,10 @@ class GemmConv {
       const Word* upcoming = index + 1 < range.end
                                  ? weights_of(blocks_.At(range.group, index + 1), done)
                                  : weights_of(blocks_.At(range.group, range.first), done + depth);
-      const UpcomingRows output{OutputOf(pass_, tile_, block.first_channel),
-                                pass_.problem.out_pixels(), is_last ? block.channels : 0,
-                                tile_.pixels};
+      const UpcomingRows output{pass_.output.At(tile_, block.first_channel), pass_.output.pixels,
+                                is_last ? block.channels : 0, tile_.pixels};
       MultiplyBlock(product, padded_pixels_, width / kLanes, upcoming, output);
-      if (is_last) arithmetic_.Store(pass_, tile_, sums, width, channels);
+      if (is_last) arithmetic_.Store(pass_.output, tile_, sums, width, channels);
     }
   }
 
@@ -156,7 +155,7 @@ class GemmConv {
   const Arithmetic& arithmetic_;
   const Tiling& tiling_;
   const Blocks& blocks_;
-  TileSamples samples_;
+  TileTaps taps_;
   Buffer<Word> panel_, sums_;
   Tile tile_{};
   int64_t padded_pixels_ = 0;

@@ -28,7 +28,7 @@ class Int8Arithmetic {
                                const float* weights) {
     const Blocks blocks(layer, kValuesPerWord);
     const int64_t taps = layer.taps(), depth = blocks.depth * kValuesPerWord;
-    QuantizedWeights packed{CutIntoSlabs(layer, layer.group_inputs(), kMostChannels),
+    QuantizedWeights packed{SlabsFor(layer, layer.group_inputs(), kMostChannels),
                             Allocate<Word>(memory, blocks.words()),
                             std::vector<float>(layer.out_channels),
                             std::vector<int32_t>(layer.out_channels)};
@@ -80,7 +80,7 @@ class Int8Arithmetic {
     }
   }
 
-  HWY_NOINLINE void Sample(const SlabPlane<Value> plane, const TapSamples& tap, int64_t pixels,
+  HWY_NOINLINE void Sample(const SlabPlane<Value> plane, const Samples& tap, int64_t pixels,
                            Word* HWY_RESTRICT panel) const {
     const hn::ScalableTag<Value> d;
     const hn::ScalableTag<SampleByte> bytes;
@@ -113,16 +113,16 @@ class Int8Arithmetic {
   }
 
   // A sum starts at what takes the zero point out of it again.
-  void Start(const ConvPass&, const OutputChannels& channels, int64_t padded, Word* row) const {
+  void Start(const Output&, const OutputChannels& channels, int64_t padded, Word* row) const {
     std::fill_n(row, padded, 0);
     for (int64_t i = 0; i < channels.count; ++i) row[i] = -ZeroByte() * packed_.sums[channels[i]];
   }
 
-  void Store(const ConvPass& pass, const Tile& tile, const Word* sums, int64_t stride,
+  void Store(const Output& output, const Tile& tile, const Word* sums, int64_t stride,
              const OutputChannels& channels) const {
     const Full d;
     alignas(kAlignment) float bias[kBlockChannels], floats[kTilePixels * kLanes];
-    LoadBias(pass, channels, stride, bias);
+    LoadBias(output, channels, stride, bias);
     for (int64_t first = 0; first < channels.count; first += kLanes) {
       const OutputChannels part{channels[first], std::min(kLanes, channels.count - first)};
       const auto weight_steps = hn::LoadN(d, packed_.steps.data() + part.first, part.count);
@@ -131,7 +131,7 @@ class Int8Arithmetic {
         const auto sum = hn::ConvertTo(d, hn::Load(Words(), sums + i * stride + first));
         hn::Store(hn::MulAdd(sum, steps, hn::Load(d, bias + first)), d, floats + i * kLanes);
       }
-      StoreTile(pass, tile, floats, kLanes, part);
+      StoreTile(output, tile, floats, kLanes, part);
     }
   }
 

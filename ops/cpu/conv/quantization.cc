@@ -23,9 +23,9 @@ Range Merge(const Range& first, const Range& second) {
           first.magnitudes + second.magnitudes, first.nonzeros + second.nonzeros};
 }
 
-bool SuitsInt8(const ConvLayer& layer) {
-  return layer.group_inputs() % 4 == 0 && layer.offset_group_inputs() % 4 == 0 &&
-         layer.group_inputs() * layer.taps() <= kMaxDepth;
+const char* Int8Obstacle(int64_t group_inputs, int64_t shared_inputs, int64_t taps) {
+  if (group_inputs % 4 || shared_inputs % 4) return "its groups of channels are not multiples of 4";
+  return group_inputs * taps > kMaxDepth ? "its sums could overflow" : nullptr;
 }
 
 std::optional<SampleScale> ChooseScale(const Range& x, const Range& mask) {

@@ -1,9 +1,8 @@
 // The scales of the int8 convolution, which are chosen for each image alone.
 #pragma once
 
+#include <cstdint>
 #include <optional>
-
-#include "core/deform_conv.h"
 
 namespace ortdeform::cpu {
 
@@ -30,8 +29,8 @@ struct SampleScale {
   float corner_factor;  // From a corner's weight, with the mask, to a 15-bit fraction.
 };
 
-// Whether the channels fill whole words, and the sums fit 32 bits.
-bool SuitsInt8(const ConvLayer& layer);
+// Why no int8 kernel takes such a layer, or null. `shared_inputs` are those of an offset group.
+const char* Int8Obstacle(int64_t group_inputs, int64_t shared_inputs, int64_t taps);
 
 // Empty where bytes cannot stand for the values: they are not finite, all are 0, or a few dwarf the
 // rest.

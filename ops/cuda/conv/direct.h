@@ -4,7 +4,7 @@
 // pixel and keeps all of its sums in registers across the taps.
 #pragma once
 
-#include "cuda/conv/tile.h"
+#include "cuda/conv/taps.h"
 
 namespace ortdeform::cuda {
 
@@ -38,12 +38,12 @@ __global__ void __launch_bounds__(kThreads, 3) ConvolveDirect(const ConvArgument
   const int32_t chunk = first_chunk + threadIdx.x % kLineChunks;
   if (chunk < segments.all_chunks()) {
     const OutputPixel pixel = conv.template PixelOf<kBlockItems>(tile, threadIdx.x / kLineChunks);
-    const Chunk* source = conv.FramedImage(image) + chunk;
+    const Chunk* source = conv.framed.Image(image) + chunk;
     const Chunk* weights = conv.weights + chunk;
     for (int32_t tap = 0; tap < conv.problem.layer.taps(); ++tap) {
       const FramedSample place = conv.LocateTap(image, pixel, chunk / segments.chunks, tap);
       float sample[kValues];
-      Blend<T>(conv.Gather(source, place.pixel), WeightsOf(place), sample);
+      Blend<T>(conv.framed.Gather(source, place.pixel), WeightsOf(place), sample);
       ORTDEFORM_UNROLL
       for (int input = 0; input < kWidth; ++input, weights += segments.all_chunks()) {
         const Chunk row = LoadReadOnly(weights);
@@ -62,7 +62,7 @@ __global__ void __launch_bounds__(kThreads, 3) ConvolveDirect(const ConvArgument
   for (int i = 0; i < kValues; ++i) {
     const int64_t channel = outputs.first + i;
     if (i < outputs.count && pixel.index >= 0) {
-      conv.Store(conv.OutputIndex(image, channel, pixel), channel, sums[i]);
+      conv.output.Store(conv.output.Index(image, channel, pixel.index), channel, sums[i]);
     }
   }
 }

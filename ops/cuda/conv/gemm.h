@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(kThreads) AddSplits(const GemmArguments<T> gem
   for (int32_t split = 0; split < gemm.splits; ++split) {
     sum += gemm.partial_sums[split * count + index];
   }
-  gemm.conv.Store(index, index / problem.out_pixels() % problem.layer.out_channels, sum);
+  gemm.conv.output.Store(index, index / problem.out_pixels() % problem.layer.out_channels, sum);
 }
 
 template <class T>

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cuda/conv/schedule.h"
-#include "cuda/conv/tile.h"
+#include "cuda/conv/taps.h"
 #include "cuda/conv/warp_product.h"
 
 namespace ortdeform::cuda {
@@ -63,7 +63,7 @@ class GemmBlock {
     end_stage_ = int64_t{schedule_.stages} * (split + 1) / arguments.splits;
     const int64_t first_row = int64_t{group} * schedule_.stages * schedule_.outputs + first_channel;
     weights_ = conv_.weights + first_row * kLineChunks;
-    framed_ = conv_.FramedImage(image);
+    framed_ = conv_.framed.Image(image);
 
     auto& memory = Memory();
     if (threadIdx.x < kTilePixels)
@@ -147,7 +147,7 @@ class GemmBlock {
     ORTDEFORM_UNROLL
     for (int pass = 0; pass < kPixelsPerThread; ++pass) {
       const int32_t pixel = Memory().frame_pixels[source.slot][Row(pass)];
-      corners[pass] = conv_.Gather(first, source.exists ? pixel : 0);
+      corners[pass] = conv_.framed.Gather(first, source.exists ? pixel : 0);
     }
   }
 
@@ -189,12 +189,12 @@ class GemmBlock {
       for (int row = 0; row < rows; ++row) {
         const int32_t channel =
             Memory().group * schedule_.outputs + Memory().first_channel + first + row;
-        const int64_t index = conv_.OutputIndex(Memory().image, channel, pixel);
+        const int64_t index = conv_.output.Index(Memory().image, channel, pixel.index);
         const float sum = results[row][threadIdx.x % kWarpLanes];
         if (arguments_.splits > 1) {
           arguments_.partial_sums[split_start + index] = sum;
         } else {
-          conv_.Store(index, channel, sum);
+          conv_.output.Store(index, channel, sum);
         }
       }
       __syncwarp();

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..files import draft_of
-from ..providers import CPU, Provider
+from ..runtime.providers import CPU, Provider
+from ..storage.drafts import draft_of
 from .layers import read_layers
 from .model import time_model
 from .poolings import POOLINGS

@@ -9,9 +9,9 @@ import onnx
 from numpy.typing import NDArray
 from packaging.version import Version
 
-from ..graph.single_node import single_node_model
+from ..graph.helpers.single_node import single_node_model
 from ..library import import_onnxruntime
-from ..runtime import session
+from ..runtime.sessions import session
 from .layers import Array, Layer
 from .poolings import Pooling
 from .timing import timing_options

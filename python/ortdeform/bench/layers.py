@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..graph.helpers.reading import Window
+
 STANDARD_LAYERS = Path(__file__).with_name("layers.csv")
 # In pixels. Trained layers have 0.5 to 2.8, and zero offsets would flatter every kernel.
 OFFSET_DEVIATION = 2.0
@@ -46,10 +48,10 @@ class Layer:
     def random_inputs(self, after_relu: bool = False) -> dict[str, Array | None]:
         """`DeformConv`'s inputs in order, scaled so that its output is of order 1."""
         random = np.random.default_rng(0)
-        reach = self.dilation * (self.kernel - 1) + 1
-        out = [
-            (side + 2 * self.pad - reach) // self.stride + 1 for side in (self.height, self.width)
-        ]
+        window = Window.of(
+            [self.kernel] * 2, [self.pad] * 4, [self.stride] * 2, [self.dilation] * 2
+        )
+        out = window.over([self.height, self.width])
         taps = self.offset_group * self.kernel**2
         fan_in = (self.in_channels // self.group, self.kernel, self.kernel)
 

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from ..graph import for_other_runtimes
 from ..library import import_onnxruntime
-from ..providers import Provider
-from ..runtime import open_rewritten, session
+from ..operators import OPERATORS
+from ..runtime.providers import Provider
+from ..runtime.sessions import open_rewritten, session
 from .report import milliseconds, print_markdown, with_progress
 from .timing import best_times, timing_options
 
@@ -87,7 +88,7 @@ def time_model(
 def _open_without_plugin(path: Path, providers: Sequence[Provider], threads: int) -> Any:
     errors = import_onnxruntime().capi.onnxruntime_pybind11_state
     try:
-        return open_rewritten(path, for_other_runtimes, timing_options(threads), providers)
+        return open_rewritten(path, for_other_runtimes(), timing_options(threads), providers)
     except (errors.Fail, errors.NotImplemented):  # It has no kernel for one of the nodes.
         return None
 
@@ -145,5 +146,5 @@ def _profile(path: Path, feed: Feed, providers: Sequence[Provider], threads: int
     return [
         NodeTime(name, op_type, time, time / total)
         for (name, op_type), time in seconds.items()
-        if op_type.startswith("Deform")
+        if op_type in OPERATORS
     ]

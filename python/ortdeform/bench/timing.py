@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import _kernels
-from ..library import import_onnxruntime
+from ..library import quiet_options
 
 
 def best_times(
@@ -31,9 +31,7 @@ def best_times(
 
 
 def timing_options(threads: int) -> Any:
-    options = import_onnxruntime().SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4  # Each failure also comes as an exception.
+    options = quiet_options(threads)
     # An idle pool that spins would slow the next engine.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     return options

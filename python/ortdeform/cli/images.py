@@ -14,9 +14,9 @@ from ..detection.coco import CocoIds
 from ..detection.detector import DEFAULT_THRESHOLD, Detector
 from ..detection.folders import find_images
 from ..detection.images import MAX_PIXELS
-from ..files import draft_of
 from ..library import needs_extra
 from ..serving.limits import Limits
+from ..storage.drafts import draft_of
 from . import options
 
 

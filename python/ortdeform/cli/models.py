@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from .. import about
 from ..bench.command import run_bench
 from ..bench.report import print_markdown
-from ..graph import Precision
-from ..optimizing import optimize_file
-from ..providers import providers_for
+from ..graph.optimizing import optimize_file
+from ..operators import Precision
+from ..runtime import about
+from ..runtime.providers import providers_for
 from . import options
 
 _DEFAULT_THREADS = min(os.cpu_count() or 1, 8)
@@ -40,7 +40,7 @@ def optimize(
     report = optimize_file(source, target, precision=precision, standard=standard)
     if report:
         print_markdown(str(target), ["Action", "What", "How, or why"], report)
-    if not report.has_changes:
+    if all(note.action == "left" for note in report):
         typer.echo(f"Nothing needed converting. Wrote {target}")
 
 

@@ -13,10 +13,10 @@ from PIL import Image
 from rich.console import Console
 from rich.progress import Progress
 
-from ..drawing import draw_boxes
-from ..files import draft_of
+from ..storage.drafts import draft_of
 from .coco import CocoIds
 from .detector import Detector
+from .drawing import draw_boxes
 from .folders import ANNOTATED, FoundImages
 from .masks import Masks
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from PIL import Image
 
-from ..graph.domain import DOMAIN
-from ..library import import_onnxruntime, is_out_of_memory, is_runtime_error
-from ..model_files import ModelSource, NotEditableError, load_model
-from ..providers import providers_for
-from ..runtime import session
+from ..library import import_onnxruntime, is_out_of_memory, is_runtime_error, quiet_options
+from ..operators import DOMAIN
+from ..runtime.providers import providers_for
+from ..runtime.sessions import session
+from ..storage.models import ModelSource, NotEditableError, load_model
 from .depth import expect_bit_depth
 from .detections import Detections, ranked_detections
 from .errors import ImageError
@@ -58,9 +58,7 @@ class Detector:
             raise ValueError(f"threshold is {threshold}, expected a score from 0 to 1")
         if threads is not None and threads < 1:
             raise ValueError(f"threads is {threads}, expected at least 1")
-        options = import_onnxruntime().SessionOptions()
-        options.intra_op_num_threads = threads or 0
-        options.log_severity_level = 4  # Each failure also comes as an exception.
+        options = quiet_options(threads or 0)
         # A waiting thread must not spin: other pictures need the cores.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.session = session(model, options, providers_for(provider, device))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..model_files import ModelSource, NotEditableError, load_model
+from ..storage.models import ModelSource, NotEditableError, load_model
 from .images import expect_size
 from .own_resizing import OwnResizing
 from .preprocessing import Preprocessing

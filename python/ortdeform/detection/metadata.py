@@ -9,7 +9,7 @@ from typing import Self
 
 import onnx_ir as ir
 
-from ..graph.reading import constant_of, is_standard
+from ..graph.helpers.reading import constant_of, is_standard
 from .masks import Pasting
 from .preprocessing import Preprocessing
 

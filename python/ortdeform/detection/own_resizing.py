@@ -13,10 +13,10 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from PIL import Image
 
-from ..graph.reading import constant_of, input_at, ints_of, is_standard
-from ..library import import_onnxruntime, is_runtime_error
-from ..model_files import to_proto
-from ..providers import CPU
+from ..graph.helpers.reading import constant_of, input_at, ints_of, is_standard
+from ..library import import_onnxruntime, is_runtime_error, quiet_options
+from ..runtime.providers import CPU
+from ..storage.models import to_proto
 from .errors import ImageError
 from .resizing import Size
 
@@ -112,11 +112,8 @@ def _sizing_session(
     for value in (*graph.inputs, *(output for node in graph for output in node.outputs)):
         value.shape = None
     graph.outputs[0].dtype = ir.DataType.INT64
-    onnxruntime = import_onnxruntime()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     part = to_proto(ir.Model(graph, ir_version=model.ir_version))
-    return onnxruntime.InferenceSession(part.SerializeToString(), options, [CPU])
+    return import_onnxruntime().InferenceSession(part.SerializeToString(), quiet_options(1), [CPU])
 
 
 def _readers_of_pixels(image: ir.Value) -> list[ir.Node]:

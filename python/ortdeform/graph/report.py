@@ -6,8 +6,6 @@ from typing import Literal, NamedTuple
 import onnx_ir as ir
 
 Action = Literal["converted", "fused", "added", "left"]
-STILL_UNROLLED = "it looks like an unrolled DeformConv, but"
-_WHOLE_MODEL = "the model"
 
 
 class Note(NamedTuple):
@@ -18,28 +16,16 @@ class Note(NamedTuple):
 
 
 class Report(list[Note]):
+    def __init__(self) -> None:
+        self.warnings: list[str] = []
+        """What a caller who gets no report must not miss."""
+
     def add(self, action: Action, subject: ir.Node | None, detail: str) -> None:
-        self.append(Note(action, _WHOLE_MODEL if subject is None else describe(subject), detail))
+        self.append(Note(action, "the model" if subject is None else describe(subject), detail))
 
-    @property
-    def has_changes(self) -> bool:
-        return any(note.action != "left" for note in self)
-
-    @property
-    def why_plugin_is_needed(self) -> str | None:
-        """Set where the model's nodes could not be given their standard forms."""
-        return next(
-            (n.detail for n in self if (n.action, n.subject) == ("left", _WHOLE_MODEL)), None
-        )
-
-    def warn(self) -> None:
-        """Log what a caller who gets no report must not miss."""
-        logger = logging.getLogger("ortdeform")
-        if problem := self.why_plugin_is_needed:
-            logger.warning("The model %s", problem)
-        if slow := [note for note in self if note.detail.startswith(STILL_UNROLLED)]:
-            more = f", and {len(slow) - 1} more like it" if len(slow) > 1 else ""
-            logger.warning("Left %s%s: %s", slow[0].subject, more, slow[0].detail)
+    def log_warnings(self) -> None:
+        for warning in self.warnings:
+            logging.getLogger("ortdeform").warning("%s", warning)
 
 
 def describe(node: ir.Node) -> str:

@@ -14,9 +14,10 @@ from ..detection.images import ImageSource, read_image
 from ..detection.outputs import Decoder
 from ..detection.preprocessing import Preprocessing
 from ..library import needs_extra
-from ..model_files import ModelSource
+from ..operators import POOLINGS
+from ..storage.models import ModelSource
 from .grids import Points
-from .probe import POOLINGS, Probe
+from .probe import Probe
 from .sampling import find_bins, stack_of, trace_taps
 
 if TYPE_CHECKING:

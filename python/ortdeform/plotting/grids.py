@@ -12,7 +12,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import ArrayLike, NDArray
 
-from .probe import CROPS, POOLINGS, WINDOWS, Probe
+from ..graph.helpers.reading import input_at
+from ..operators import POOLINGS
+from .probe import CROPS, WINDOWS, Probe
 
 Points = NDArray[np.float64]
 
@@ -107,7 +109,7 @@ def along(path: Sequence[ir.Value], first: Points, last: Points, probe: Probe) -
 
 def _crop(node: ir.Node, probe: Probe) -> Affine:
     def setting(index: int, attribute: str, default: ArrayLike) -> NDArray[Any]:
-        given = probe.given(node, index)
+        given = probe.given(input_at(node, index))
         return (
             np.asarray(node.attributes.get_ints(attribute) or default) if given is None else given
         )

@@ -1,6 +1,5 @@
 """Running a model once, and keeping what says where its layers looked."""
 
-import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,17 +13,15 @@ from ..detection.images import MAX_PIXELS
 from ..detection.outputs import find_decoder
 from ..detection.preprocessing import Preprocessing
 from ..graph import for_plugin
-from ..graph.domain import DOMAIN
-from ..graph.reading import input_at
+from ..graph.helpers.reading import input_of, is_ours
 from ..graph.report import Report
-from ..library import import_onnxruntime, library_path
-from ..model_files import ModelSource
-from ..runtime import open_rewritten
+from ..library import library_path, quiet_options
+from ..operators import DOMAIN, POOLINGS
+from ..runtime.sessions import open_rewritten
+from ..storage.models import ModelSource
 
 WINDOWS = ("Conv", "DeformConv", "MaxPool", "AveragePool")
 CROPS = ("Pad", "Slice")
-POOLINGS = ("DeformRoIPool", "DeformPSRoIPool")
-_WHOLE_INPUTS = {"DeformConv": slice(2, 3), **dict.fromkeys((*CROPS, *POOLINGS), slice(1, None))}
 
 
 class Probe:
@@ -32,10 +29,9 @@ class Probe:
         self, model: ModelSource, picture: Image.Image, preprocessing: Preprocessing | None
     ) -> None:
         self._names: dict[tuple[ir.Value, str], str] = {}
-        options = import_onnxruntime().SessionOptions()
-        options.log_severity_level = 4  # Each failure also comes as an exception.
+        options = quiet_options()
         options.register_custom_ops_library(library_path())
-        opened = open_rewritten(model, self._instrument, options)
+        opened = open_rewritten(model, [*for_plugin(), self._instrument], options)
 
         self.decode = find_decoder(opened.get_outputs()[: -len(self._names)])
         entry = image_input(model, opened, preprocessing, MAX_PIXELS, self.decode)
@@ -47,31 +43,29 @@ class Probe:
         )
 
     def nodes(self, *op_types: str) -> list[ir.Node]:
-        return [node for node in self.graph if node.domain == DOMAIN and node.op_type in op_types]
+        return [node for node in self.graph if is_ours(node, op_types)]
 
     def shape(self, value: ir.Value | None) -> NDArray[np.int64]:
         assert value is not None
         return self.outputs[self._names[value, "Shape"]]
 
-    def given(self, node: ir.Node, index: int) -> NDArray[Any] | None:
-        value = input_at(node, index)
+    def given(self, value: ir.Value | None) -> NDArray[Any] | None:
         return None if value is None else self.outputs[self._names[value, "Identity"]]
 
-    def _instrument(self, model: ir.Model, report: Report) -> None:
-        for_plugin(model, report)
+    def _instrument(self, model: ir.Model, _: Report) -> bool:
         self.graph = model.graph
         if not self.nodes("DeformConv", *POOLINGS):
             raise ValueError("The model has no deformable node, other than in a branch or a loop")
         model.opset_imports.setdefault("", 19)
         for node in list(self.graph):
             if node.op_type in (*WINDOWS, *CROPS, *POOLINGS):
-                whole = node.inputs[_WHOLE_INPUTS.get(node.op_type, slice(0))]
-                for value, op_type in itertools.chain(
-                    zip((*node.inputs[:2], node.outputs[0]), itertools.repeat("Shape")),
-                    zip(whole, itertools.repeat("Identity")),
-                ):
-                    self._watch(value, op_type)
-        report.add("added", None, "outputs to plot")
+                for value in (*node.inputs[:2], node.outputs[0]):
+                    self._watch(value, "Shape")
+                for value in node.inputs[1:] if node.op_type in (*CROPS, *POOLINGS) else ():
+                    self._watch(value, "Identity")
+        for conv in self.nodes("DeformConv"):
+            self._watch(input_of(conv, "offset"), "Identity")
+        return True
 
     def _watch(self, value: ir.Value | None, op_type: str) -> None:
         if value is not None and (value, op_type) not in self._names:

@@ -10,9 +10,12 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from .. import _kernels
+from ..graph.helpers.reading import input_of
 from ..graph.report import describe
+from ..operators import POOLINGS
 from .grids import Affine, Points, along, path_back, plane, window_of
-from .probe import POOLINGS, WINDOWS, Probe
+from .probe import WINDOWS, Probe
 
 
 class Taps(NamedTuple):
@@ -65,7 +68,10 @@ def trace_taps(probe: Probe, stack: Sequence[ir.Node], point: Points, group: int
 
 def _offsets_at(probe: Probe, node: ir.Node, points: Points, group: int, taps: int) -> Points:
     """A sample between pixels blends four of them, so it takes the same blend of their offsets."""
-    offset, groups = probe.given(node, 2), node.attributes.get_int("offset_group", 1)
+    offset, groups = (
+        probe.given(input_of(node, "offset")),
+        node.attributes.get_int("offset_group", 1),
+    )
     assert offset is not None
     if not 0 <= group < groups:
         raise ValueError(f"offset_group is {group}, but {describe(node)} has {groups}")
@@ -109,17 +115,20 @@ def find_bins(probe: Probe, box: Points, label: int) -> Bins | None:
     """Those of the RoI that is most like the box. A detection is its RoI, slightly corrected."""
     candidates = []
     for node in probe.nodes(*POOLINGS):
-        rois, offset = probe.given(node, 1), probe.given(node, 2)
+        rois, offset = (probe.given(input_of(node, name)) for name in ("rois", "offset"))
         if rois is not None and offset is not None and len(rois):
             to_picture = _rois_to_picture(probe, node)
             distances = np.abs(_move_boxes(rois[:, 1:], to_picture) - box).sum(axis=1)
             index = np.nan_to_num(distances, nan=np.inf).argmin()
-            regular, moved = _bins_of(
-                node, rois[index, 1:].astype(np.float64), offset[index], label
+            roi, own = (array[[index]].astype(np.float32) for array in (rois, offset))
+            x = np.empty((0, *probe.shape(node.inputs[0])[1:]), np.float32)
+            kernel = getattr(_kernels, node.op_type)(
+                {k: a.value for k, a in node.attributes.items()}
             )
-            bins = Bins(_move_boxes(regular, to_picture), _move_boxes(moved, to_picture))
+            both = (np.array(kernel.bins([x, roi, shifts], label)) for shifts in (None, own))
+            bins = Bins(*(_move_boxes(boxes, to_picture) for boxes in both))
             # A first pooling has the same RoIs as the second, and no offsets.
-            candidates.append(((distances[index], not offset[index].any()), bins))
+            candidates.append(((distances[index], not own.any()), bins))
     return min(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
 
 
@@ -132,23 +141,3 @@ def _rois_to_picture(probe: Probe, pooling: ir.Node) -> Affine:
 
 def _move_boxes(boxes: NDArray[Any], mapping: Affine) -> Points:
     return mapping(boxes.reshape(-1, 2)).reshape(-1, 4)
-
-
-def _bins_of(node: ir.Node, roi: Points, offset: NDArray[Any], label: int) -> Bins:
-    def setting(name: str) -> int:
-        return node.attributes.get_int(name, 0)
-
-    if node.op_type == "DeformPSRoIPool":
-        roi = np.trunc(roi + np.copysign(0.5, roi)) + np.array([0, 0, 1, 1])
-        classes, side = len(offset) // 2, setting("pooled_size")
-        chosen = min(label * classes // setting("output_dim"), classes - 1)
-        # In float32, as in the kernel: from 22 bins on, that is not always the exact quotient.
-        cells = (np.arange(side, dtype=np.float32) / side * offset.shape[-1]).astype(int)
-        offset = offset[2 * chosen : 2 * chosen + 2, cells[:, None], cells]
-    size, counts = roi[2:] - roi[:2], plane(np.array(offset.shape))
-    grid = np.stack(np.meshgrid(*map(np.arange, counts)), axis=-1).reshape(-1, 2)
-    regular: Points = np.hstack([grid, grid + 1.0]) * np.tile(size / counts, 2) + np.tile(
-        roi[:2], 2
-    )
-    moves = node.attributes.get_float("gamma", 0.1) * size * offset.reshape(2, -1).T
-    return Bins(regular, regular + np.tile(moves, 2))

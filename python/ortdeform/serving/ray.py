@@ -4,7 +4,7 @@ from typing import Any
 
 from ..detection.detector import Detector
 from ..library import needs_extra
-from ..model_files import ModelSource
+from ..storage.models import ModelSource
 from .limits import Limits
 
 with needs_extra("ray"):

@@ -35,7 +35,6 @@ To BitCast(From from) {
 
 inline float __uint_as_float(uint32_t bits) { return BitCast<float>(bits); }
 inline uint32_t __float_as_uint(float value) { return BitCast<uint32_t>(value); }
-inline float __fdividef(float dividend, float divisor) { return dividend / divisor; }
 inline Chunk LoadReadOnly(const Chunk* global) { return *global; }
 
 // scheduler.cc

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ortdeform.files import FilePath
+from ortdeform.storage.drafts import FilePath
 
-from ...exporting.containment import quiet
 from ...exporting.errors import ExportError
+from ...intrusions import quiet
 from ..checkpoints import Checkpoint
 from ..library import LibraryDetector
 from .detectron2 import Detectron2Detector

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
-from unittest import mock
 
 import numpy as np
 import torch
@@ -17,8 +16,8 @@ from ortdeform.detection.masks import Pasting
 
 from ...exporting.errors import ExportError
 from ...exporting.signature import private_copy
+from ...intrusions import replaced, replaced_everywhere
 from ...multi_scale import pool_by_level
-from ...replacing import replaced_everywhere
 from ..checkpoints import Checkpoint
 from ..library import Found, LibraryDetector, unsupported
 from ..suppression import batched_nms
@@ -122,7 +121,7 @@ class Detectron2Detector(LibraryDetector):
         from detectron2.modeling.poolers import ROIPooler
 
         with (
-            mock.patch.object(ROIPooler, "forward", _pool),
+            replaced(ROIPooler, forward=_pool),
             replaced_everywhere(layers.batched_nms, batched_nms),
         ):
             (found,) = model.inference([{"image": image[0]}], do_postprocess=False)

@@ -1,7 +1,6 @@
 """torchvision's detectors, which resize and normalise for themselves."""
 
 from typing import Any, Self
-from unittest import mock
 
 from PIL import Image
 from torch import Tensor
@@ -13,6 +12,7 @@ from ortdeform.detection.masks import Pasting
 
 from ...exporting.signature import private_copy
 from ...exporting.torchvision_detectors import trace_as_eager_runs
+from ...intrusions import replaced
 from ..library import Found, LibraryDetector, unsupported
 
 
@@ -38,7 +38,7 @@ class TorchvisionDetector(LibraryDetector):
 
     def predict(self, model: Any, image: Tensor) -> list[Tensor]:
         trace_as_eager_runs(model)
-        with mock.patch.object(transform, "paste_masks_in_image", lambda maps, *_: maps[:, 0]):
+        with replaced(transform, paste_masks_in_image=lambda maps, *_: maps[:, 0]):
             (found,) = model([image[0]])
         return [found[name] for name in ("boxes", "scores", "labels", "masks") if name in found]
 

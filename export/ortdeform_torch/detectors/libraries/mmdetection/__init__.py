@@ -5,7 +5,6 @@ import importlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
-from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -15,6 +14,7 @@ from ortdeform.detection.masks import Pasting
 
 from ....exporting.errors import ExportError
 from ....exporting.signature import private_copy
+from ....intrusions import replaced
 from ...checkpoints import Checkpoint
 from ...library import Found, LibraryDetector, unsupported
 from .pipeline import Pipeline
@@ -106,7 +106,7 @@ def import_mmdetection() -> None:
     import mmcv
 
     version = "2.1.0" if mmcv.__version__ == "2.2.0" else mmcv.__version__
-    with mock.patch.object(mmcv, "__version__", version):
+    with replaced(mmcv, __version__=version):
         importlib.import_module("mmdet")
 
 

@@ -5,11 +5,11 @@ import functools
 import inspect
 from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any, NoReturn
-from unittest import mock
 
 import torch
 from torch import Tensor
 
+from ....intrusions import replaced
 from ....multi_scale import pool_by_level
 from ...general_trace import Limit
 from ...library import unsupported
@@ -26,10 +26,10 @@ def traceable(model: Any) -> Iterator[None]:
     refusals = {name: functools.partial(_refuse, name) for name, _ in compiled}
     with (
         # Its own branches for ONNX import a package that it no longer has.
-        mock.patch.object(torch.onnx, "is_in_onnx_export", return_value=False),
-        mock.patch.object(SingleRoIExtractor, "forward", _extract_rois),
-        mock.patch.object(FCNMaskHead, "_predict_by_feat_single", _maps_of_masks),
-        mock.patch.dict(vars(_ext), refusals),
+        replaced(torch.onnx, is_in_onnx_export=lambda: False),
+        replaced(SingleRoIExtractor, forward=_extract_rois),
+        replaced(FCNMaskHead, _predict_by_feat_single=_maps_of_masks),
+        replaced(_ext, **refusals),
     ):
         yield
 

@@ -1,0 +1,1 @@
+"""Passes that turn standard, foreign and unrolled nodes into ours."""

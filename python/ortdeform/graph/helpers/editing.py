@@ -1,0 +1,92 @@
+"""The edits that the rewrites share."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import onnx_ir as ir
+from numpy.typing import NDArray
+from onnx_ir.passes.common import InlinePass
+
+from ...operators import DOMAIN, OPERATORS
+
+
+class Inserter:
+    """Puts standard nodes before one node. A list among their inputs becomes a constant."""
+
+    def __init__(self, node: ir.Node) -> None:
+        assert node.graph is not None
+        self._node, self._graph = node, node.graph
+        taken = {output.name for other in self._graph for output in other.outputs}
+        names = (f"{node.outputs[0].name}/before_{number}" for number in itertools.count())
+        self._names = (name for name in names if name not in taken)
+
+    def __call__(
+        self, op_type: str, *inputs: ir.Value | list[int] | None, **attributes: Any
+    ) -> ir.Value:
+        values = [
+            self("Constant", value=ir.tensor(x, ir.DataType.INT64)) if isinstance(x, list) else x
+            for x in inputs
+        ]
+        output = ir.val(next(self._names))
+        inserted = ir.node(op_type, values, attributes, outputs=[output], name=output.name)
+        self._graph.insert_before(self._node, inserted)
+        return output
+
+
+def set_input(node: ir.Node, name: str, value: ir.Value | None) -> None:
+    """For one of our operators. Inputs that are left out at the end take no place."""
+    names = OPERATORS[node.op_type].inputs
+    node.resize_inputs(max(len(node.inputs), len(names)))
+    node.replace_input_with(names.index(name), value)
+    node.resize_inputs(max(index + 1 for index, given in enumerate(node.inputs) if given))
+
+
+def make_ours(
+    node: ir.Node,
+    op_type: str,
+    inputs: Mapping[str, ir.Value | None],
+    attributes: Mapping[str, Any],
+) -> None:
+    """Turn a node into one of ours, with its name, place and output unchanged."""
+    node.domain, node.op_type = DOMAIN, op_type
+    node.resize_inputs(0)
+    for name in OPERATORS[op_type].inputs:
+        set_input(node, name, inputs.get(name))
+    node.attributes.clear()
+    for attribute in ir.convenience.convert_attributes(attributes):
+        node.attributes.add(attribute)
+
+
+def replace_constant(node: ir.Node, input_name: str, array: NDArray[Any]) -> None:
+    """Give the node a new tensor as that input, because another node may share the old one."""
+    assert node.graph is not None
+    names = (f"{node.outputs[0].name}/folded_{number}" for number in itertools.count())
+    name = next(name for name in names if name not in node.graph.initializers)
+    value = ir.val(name, const_value=ir.tensor(array))
+    node.graph.register_initializer(value)
+    set_input(node, input_name, value)
+
+
+def absorb(node: ir.Node, reader: ir.Node) -> None:
+    """Give `node` the place and the output's name of its only reader, whose work it now does."""
+    output, replaced = node.outputs[0], reader.outputs[0]
+    assert reader.graph is not None
+    output.name, output.type, output.shape = replaced.name, replaced.type, replaced.shape
+    replaced.replace_all_uses_with(output, replace_graph_outputs=True)
+    reader.graph.remove(reader, safe=True)
+
+
+def inline_functions_holding(model: ir.Model, is_wanted: Callable[[ir.Node], bool]) -> None:
+    """A function's types and attributes are only known where it is called. Ours stay whole."""
+    holders: set[ir.OperatorIdentifier] = set()
+
+    def holds(function: ir.Function) -> bool:
+        return function.domain != DOMAIN and any(
+            is_wanted(node) or node.op_identifier() in holders for node in function.all_nodes()
+        )
+
+    while found := {key for key, f in model.functions.items() if key not in holders and holds(f)}:
+        holders |= found
+    if holders:
+        InlinePass(lambda function: function.identifier() in holders)(model)

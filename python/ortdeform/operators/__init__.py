@@ -1,0 +1,68 @@
+"""The plugin's operators: all that the Python side knows of each."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any, Literal
+
+import onnx
+import onnx_ir as ir
+
+Precision = Literal["float32", "int8"]
+
+DOMAIN = "ortdeform"
+DOMAIN_VERSION = 1
+KERNEL_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+FIRST_STANDARD_OPSET = 19  # It brought ONNX's own DeformConv.
+_ANY_VERSION = 1000  # What ONNX Runtime writes for each plugin's domain when it saves a model.
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    inputs: tuple[str, ...]
+    output_shape: Callable[[Mapping[str, Any]], list[Any]]
+    """From the inputs' shapes and the attributes, by name."""
+    precisions: tuple[Precision, ...] = ("float32",)
+    has_short_form: bool = False
+    """Whether other providers do better with its standard form than with our CPU kernel."""
+
+    @functools.cached_property
+    def standard_form(self) -> onnx.FunctionProto:
+        file = resources.files(__package__) / f"{self.name}.onnxtxt"
+        return onnx.parser.parse_function(file.read_text("utf-8"))
+
+
+OPERATORS = {
+    operator.name: operator
+    for operator in (
+        Operator(
+            "DeformConv",
+            ("X", "W", "offset", "B", "mask"),
+            lambda of: [of["X"][0], of["W"][0], of["offset"][2], of["offset"][3]],
+            precisions=("float32", "int8"),
+            has_short_form=True,
+        ),
+        Operator(
+            "DeformRoIPool",
+            ("X", "rois", "offset"),
+            lambda of: [of["rois"][0], of["X"][1], of["pooled_height"], of["pooled_width"]],
+        ),
+        Operator(
+            "DeformPSRoIPool",
+            ("X", "rois", "offset"),
+            lambda of: [of["rois"][0], of["output_dim"], of["pooled_size"], of["pooled_size"]],
+        ),
+    )
+}
+POOLINGS = tuple(name for name, operator in OPERATORS.items() if "rois" in operator.inputs)
+
+
+def expect_known_version(model: ir.Model) -> None:
+    version = model.opset_imports.get(DOMAIN, 0)
+    if version > DOMAIN_VERSION and version != _ANY_VERSION:
+        raise ValueError(
+            f"The model uses version {version} of the {DOMAIN} operators, and this "
+            f"release knows only version {DOMAIN_VERSION}. Upgrade ortdeform."
+        )

@@ -1,0 +1,1 @@
+"""Opening ONNX Runtime with the plugin."""

@@ -1,0 +1,85 @@
+"""Which of ONNX Runtime's providers the plugin has kernels for, and whether they can run."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+from .. import _kernels
+
+Provider = str | tuple[str, Mapping[str, Any]]
+
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+# Azure's provider runs no operator itself, yet it leads `get_available_providers()`.
+_PASSIVE_PROVIDERS = {"AzureExecutionProvider"}
+
+logger = logging.getLogger("ortdeform")
+
+
+def providers_for(name: str, device: int) -> list[Provider]:
+    """`name` is `cpu`, `cuda`, or ONNX Runtime's own name for a provider."""
+    provider = {"cpu": CPU, "cuda": CUDA}.get(name.lower(), name)
+    if provider == CPU and device != 0:
+        raise ValueError(f"device is {device}, but the provider is the CPU: choose 'cuda'")
+    return [CPU] if provider == CPU else [(provider, {"device_id": device}), CPU]
+
+
+def cuda_problem(onnxruntime: ModuleType | None, device: int = 0) -> str | None:
+    """Why the CUDA provider cannot run our kernels, or None if it can."""
+    if onnxruntime is None or CUDA not in onnxruntime.get_available_providers():
+        return "ONNX Runtime has no CUDA provider (the `gpu` extra, in place of `cpu`, has one)"
+    return _missing_cuda_kernels(onnxruntime) or _kernels.cuda_problem(device) or None
+
+
+def _missing_cuda_kernels(onnxruntime: ModuleType) -> str | None:
+    if not _kernels.cuda_architectures:
+        return "ortdeform was built without CUDA"
+    if onnxruntime.__version__.startswith("1.17."):
+        return "the CUDA kernels need ONNX Runtime 1.18 or later"
+    return None
+
+
+class ProviderRequest:
+    """The providers that a session was asked for. One that cannot run is refused."""
+
+    def __init__(
+        self,
+        onnxruntime: ModuleType,
+        providers: Sequence[Provider] | None,
+        provider_options: Sequence[Mapping[str, Any]] | None,
+    ) -> None:
+        if isinstance(providers, str):
+            raise TypeError(f"providers is a string, expected a list such as [{providers!r}]")
+        self._options = dict((e, {}) if isinstance(e, str) else e for e in providers or ())
+        self._options.update(zip(list(self._options), provider_options or (), strict=False))
+        self._has_cuda_kernels = _missing_cuda_kernels(onnxruntime) is None
+
+        available = onnxruntime.get_available_providers()
+        if CUDA in self._options and (self._has_cuda_kernels or CUDA not in available):
+            device = int(self._options[CUDA].get("device_id", 0))
+            if problem := cuda_problem(onnxruntime, device):
+                raise ValueError(f"{CUDA} cannot be used: {problem}.")
+        self._expect_among(available, "is not in this ONNX Runtime")
+
+    def has_plugin_kernels(self) -> bool:
+        """Whether the leading provider has them. If not, that is logged."""
+        leading = next((name for name in self._options if name not in _PASSIVE_PROVIDERS), CPU)
+        if leading == CPU or (leading == CUDA and self._has_cuda_kernels):
+            return True
+        logger.warning(
+            "This build has no kernels for %s, which gets standard DeformConv nodes instead. "
+            "Deformable pooling goes to a later provider.",
+            leading,
+        )
+        return False
+
+    def expect_started(self, started: Sequence[str]) -> None:
+        self._expect_among(started, "did not start (see ONNX Runtime's log)")
+
+    def _expect_among(self, present: Sequence[str], problem: str) -> None:
+        for name in self._options:
+            if name not in present:
+                raise ValueError(
+                    f"{name} {problem}. The usable providers are {', '.join(present)}."
+                )

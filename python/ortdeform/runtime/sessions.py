@@ -1,0 +1,114 @@
+"""Opening ONNX Runtime sessions with the plugin."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import tempfile
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import onnx
+import onnx_ir as ir
+
+from ..graph import Pass, for_other_providers, for_plugin, rewrite
+from ..library import import_onnxruntime, library_path
+from ..storage.external_data import copy_data, initializers_of, is_readable, locate_data, tensors_of
+from ..storage.models import (
+    ModelSource,
+    NotEditableError,
+    is_ort_format,
+    is_too_large,
+    load_graph,
+    load_model,
+    save_model,
+    to_proto,
+)
+from .providers import Provider, ProviderRequest, logger
+from .supplied_weights import supplies_weights
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession, SessionOptions
+
+
+def session(
+    model: ModelSource,
+    sess_options: SessionOptions | None = None,
+    providers: Sequence[Provider] | None = None,
+    provider_options: Sequence[Mapping[str, Any]] | None = None,
+    **kwargs: Any,
+) -> InferenceSession:
+    """Optimize `model`, register the plugin, and open an ordinary `InferenceSession`.
+
+    `model` is a path, bytes or a `ModelProto`, and is not changed. The other arguments are
+    `InferenceSession`'s, and `sess_options` can be used again. A provider that cannot be used is
+    an error, where ONNX Runtime would fall back to the CPU.
+    """
+    onnxruntime = import_onnxruntime()
+    request = ProviderRequest(onnxruntime, providers, provider_options)
+    has_plugin_kernels = request.has_plugin_kernels()
+    options = sess_options or onnxruntime.SessionOptions()
+    options.register_custom_ops_library(library_path())
+    kwargs.setdefault("enable_fallback", False)
+
+    def open_session(form: ModelSource) -> InferenceSession:
+        given = form.SerializeToString() if isinstance(form, onnx.ModelProto) else form
+        # ONNX Runtime does not tell a plugin the size of its pool. A shared one's is not known.
+        expect_threads = ctypes.CDLL(library_path()).OrtDeformExpectThreads
+        if getattr(options, "use_per_session_threads", True):
+            expect_threads(options.intra_op_num_threads or os.cpu_count() or 0)
+        try:
+            return onnxruntime.InferenceSession(
+                given, options, providers, provider_options, **kwargs
+            )
+        finally:
+            expect_threads(0)
+
+    try:
+        editable = load_graph(model)
+        names = {str(value.name) for value in initializers_of(editable)}
+        has_own_weights = sess_options is None or not supplies_weights(options, names)
+        if has_own_weights and isinstance(model, str | os.PathLike):
+            locate_data(editable, Path(model))
+        passes = for_plugin(has_own_weights) if has_plugin_kernels else for_other_providers()
+        changed = rewrite(editable, passes)
+        if changed or (isinstance(model, onnx.ModelProto) and is_too_large(editable)):
+            opened = _open_edited(editable, model, open_session)
+        else:
+            opened = open_session(model)
+    except NotEditableError as obstacle:
+        if not is_ort_format(model):  # That was converted before it was saved.
+            logger.warning("%s. It is opened as it is.", obstacle)
+        opened = open_session(model)
+    request.expect_started(opened.get_providers())
+    return opened
+
+
+def open_rewritten(source: ModelSource, passes: Sequence[Pass], *args: Any) -> InferenceSession:
+    """Open what the passes make of the model. The other arguments are `InferenceSession`'s."""
+    model = load_model(source)
+    rewrite(model, passes)
+    return _open_edited(
+        model, source, lambda form: import_onnxruntime().InferenceSession(form, *args)
+    )
+
+
+def _open_edited(
+    model: ir.Model, source: ModelSource, open_session: Callable[[Path | bytes], InferenceSession]
+) -> InferenceSession:
+    has_unread_data = not all(map(is_readable, tensors_of(model)))
+    needs_folder = isinstance(source, str | os.PathLike) if has_unread_data else is_too_large(model)
+    if not needs_folder:
+        return open_session(to_proto(model).SerializeToString())
+
+    folder = tempfile.TemporaryDirectory(prefix="ortdeform-")
+    path = Path(folder.name) / "ortdeform.onnx"
+    if has_unread_data:
+        assert isinstance(source, str | os.PathLike)
+        copy_data(model, Path(source), path)
+    save_model(model, path, None if has_unread_data else "model.data")
+    opened = open_session(path)
+    weakref.finalize(opened, folder.cleanup)  # It reads its file again when its providers change.
+    return opened

@@ -1,0 +1,122 @@
+"""What is particular to the CUDA kernels. The shared parity and odd-input tests run them too."""
+
+import contextlib
+import shutil
+
+import numpy as np
+import pytest
+
+from cases import RANDOM_CASES, assert_close, conv_case, simple_conv, simple_pooling
+from emulator import ROOT, TURING, CrashError, Emulator
+from ortdeform.operators import POOLINGS
+
+# Samples, and with TF32 weights too, are rounded to 11 bits before they are multiplied, and a
+# float16 result is rounded again. The cases' outputs are of order 1.
+ROUNDED_TOLERANCE = 5e-3
+
+# Each leaves a ragged tile in pixels, in output channels and in depth.
+RAGGED = {
+    "64 outputs to a tile": {"group_inputs": 21, "group_outputs": 37},
+    "128 outputs to a tile": {"group_inputs": 96, "group_outputs": 77},
+    "256 outputs to a tile": {"group_inputs": 70, "group_outputs": 290, "size": [9, 11]},
+    "whole lines, many rounds": {"group_inputs": 128, "kernel": [5, 4], "pads": [2] * 4},
+    "groups": {"group": 3, "group_inputs": 20, "group_outputs": 17, "offset_group": 2},
+    "direct": {"group": 19, "group_inputs": 4, "group_outputs": 4, "size": [6, 11]},
+    "direct, eight to a group": {"group": 9, "group_inputs": 8, "group_outputs": 8},
+}
+
+
+def check_float16(run, case):
+    case = case.astype(np.float16)
+    actual = run(case)
+    assert actual.dtype == np.float16
+    assert_close(actual.astype(np.float32), case.astype(np.float32).eager(), ROUNDED_TOLERANCE)
+
+
+@pytest.mark.parametrize("shape", RAGGED)
+def test_ragged_tiles_in_each_precision(run_cuda, shape):
+    case = simple_conv(**RAGGED[shape])
+    assert_close(run_cuda(case), case.eager())
+    assert_close(run_cuda(case, tf32=True), case.eager(), ROUNDED_TOLERANCE)
+    check_float16(run_cuda, case)
+
+
+@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("op_type", RANDOM_CASES)
+def test_random_nodes_in_float16(run_cuda, op_type, seed):
+    check_float16(run_cuda, RANDOM_CASES[op_type](seed))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_convolutions_in_tf32(run_cuda, seed):
+    case = conv_case(seed)
+    assert_close(run_cuda(case, tf32=True), case.eager(), ROUNDED_TOLERANCE)
+
+
+def test_tf32_is_used_exactly_when_allowed_and_is_unbiased(run_cuda):
+    case = simple_conv(group_inputs=64, has_bias=False, has_mask=False)
+    case = case.with_inputs(X=np.abs(case.inputs["X"]), W=np.abs(case.inputs["W"]))
+    expected = case.eager()
+    assert_close(run_cuda(case), expected, 5e-5)
+    error = run_cuda(case, tf32=True) - expected
+    assert np.abs(error).max() > 2e-4
+    assert abs(error.sum() / expected.sum()) < 5e-5  # Truncation would give 7e-4.
+
+
+def test_a_device_without_tf32_or_much_shared_memory(emulator):
+    case = simple_conv(**RAGGED["256 outputs to a tile"])
+    assert_close(emulator.run(case, TURING, tf32=True), case.eager())
+
+
+@pytest.mark.parametrize("index", [2, 1e6, np.inf, np.nan])
+@pytest.mark.parametrize("op_type", POOLINGS)
+def test_a_batch_index_past_the_batch_gives_nan_for_that_roi(run_cuda, op_type, index):
+    case = simple_pooling(op_type)
+    rois, expected = case.inputs["rois"].copy(), case.eager()
+    rois[1, 0], expected[1] = index, np.nan
+    assert_close(run_cuda(case.with_inputs(rois=rois)), expected)
+    no_images = run_cuda(case.with_inputs(X=case.inputs["X"][:0]))
+    assert np.isnan(no_images).all()
+
+
+def test_shapes_are_validated_as_on_the_cpu(run_cuda):
+    case = simple_conv()
+    with pytest.raises(Exception, match=r"DeformConv: mask has shape \[1, 9, 7, 9\], expected"):
+        run_cuda(case.with_inputs(mask=case.inputs["mask"][:1]))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"group_inputs": 32, "group_outputs": 32},
+        {"group": 32, "group_inputs": 1, "group_outputs": 1},
+    ],
+    ids=["matrix product", "direct"],
+)
+def test_the_far_end_of_a_convolution_past_2_to_the_31(emulator, settings):
+    case = simple_conv(**settings, batch=4, size=[8, 8], constants=("W",)).astype(np.float16)
+    rows = dict.fromkeys(["X", "offset", "mask"], 2**21)
+    assert rows["offset"] * case.inputs["offset"][0].size > 2**31
+    last = emulator.run(case, rows=rows, last_blocks=4).astype(np.float32)
+    assert_close(last, case.astype(np.float32).eager()[-1:], ROUNDED_TOLERANCE)
+
+
+def test_the_far_end_of_a_pooling_past_2_to_the_31(emulator):
+    case, batch = simple_pooling("DeformRoIPool"), 2**22
+    assert batch * case.inputs["X"][0].size > 2**31
+    rois = case.inputs["rois"] + np.float32([batch - 2, 0, 0, 0, 0])
+    assert_close(emulator.run(case.with_inputs(rois=rois), rows={"X": batch}), case.eager())
+
+
+def test_the_emulator_catches_an_off_by_one_in_a_tile_bound(emulator, tmp_path):
+    for folder in ("ops", "cmake"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    kernel = tmp_path / "ops/cuda/conv/gemm_kernel.h"
+    right, wrong = "Row(pass) < channels_", "Row(pass) <= channels_"
+    assert kernel.read_text().count(right) == 1
+    kernel.write_text(kernel.read_text().replace(right, wrong))
+    with (
+        contextlib.closing(Emulator(tmp_path / "build", tmp_path)) as faulty,
+        pytest.raises(CrashError),
+    ):
+        faulty.run(simple_conv(**RAGGED["64 outputs to a tile"]))
