@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 # Each is a build's folder and an instruction set, as in build/arm-gcc:neon.
 BUILDS = [entry.split(":") for entry in os.environ.get("ORTDEFORM_ARM", "").split()]
@@ -22,7 +23,8 @@ def run_on_arm(folder, isa, case):
     content = f"{request}{len(case.given())} ".encode()
     for index, array in enumerate(case.inputs.values()):
         if array is not None:
-            content += f"{index} {array.dtype} {listed(array.shape)}\n".encode() + array.tobytes()
+            kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+            content += f"{index} {kind} {listed(array.shape)}\n".encode() + array.tobytes()
 
     command = ["qemu-aarch64", "-cpu", "max", f"{folder}/run_nodes", isa]
     sizes, _, values = subprocess.check_output(command, input=content).partition(b"\n")

@@ -62,7 +62,9 @@ Kernel OpenAs(const Node& node) {
 
 }  // namespace
 
-size_t SizeOf(DataType type) { return type == DataType::kFloat32 ? 4 : 2; }
+size_t SizeOf(DataType type) {
+  return type == DataType::kInt64 ? 8 : type == DataType::kFloat32 ? 4 : 2;
+}
 
 Kernel Open(const Node& node, const std::string& isa) {
   setenv("ORTDEFORM_ISA", isa.c_str(), 1);

@@ -31,7 +31,7 @@ void ReadBody(testing::Node& node) {
   }
   for (int left = Read<int>(); left > 0; --left) {
     testing::Array& array = node.inputs[Read<size_t>()].emplace();
-    array.type = Read<std::string>() == "float32" ? DataType::kFloat32 : DataType::kFloat16;
+    array.type = DataType{Read<int>()};
     array.shape = ReadList();
     array.bytes.resize(ElementCount(array.shape) * testing::SizeOf(array.type));
     std::cin.ignore().read(reinterpret_cast<char*>(array.bytes.data()), array.bytes.size());

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ortdeform
-from cases import RANDOM_CASES, assert_close, run_in_session, simple_case
+from cases import assert_close, run_in_session, simple_case
 from ortdeform.operators import POOLINGS
 
 CONV, ROI, PSROI = "DeformConv", "DeformRoIPool", "DeformPSRoIPool"
@@ -87,7 +87,7 @@ def test_attributes(op_type, attributes, message):
         (np.int64, "offset is int64, expected float32 or float16"),
     ],
 )
-@pytest.mark.parametrize("op_type", RANDOM_CASES)
+@pytest.mark.parametrize("op_type", [CONV, ROI, PSROI])
 def test_types(op_type, dtype, message):
     case = simple_case(op_type)
     with refusal(op_type, message):

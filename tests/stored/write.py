@@ -1,4 +1,4 @@
-"""Writes the stored files that do not exist yet: `PYTHONPATH=tests/helpers python tests/stored/write.py`.
+"""Writes the stored files that do not exist yet. Run it with `PYTHONPATH=tests/helpers`.
 
 Users keep such files, so one that a release has written is never written again.
 """
