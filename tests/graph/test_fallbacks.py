@@ -27,7 +27,8 @@ from ortdeform_torch import export
 def assert_runs_anywhere(case, tolerance=1e-4):
     expected = run_in_session(case)
     model = case.model()
-    model.graph.output[0].type.tensor_type.shape.dim.extend([onnx.TensorShapeProto.Dimension()] * 4)
+    free_sizes = [onnx.TensorShapeProto.Dimension()] * expected.ndim
+    model.graph.output[0].type.tensor_type.shape.dim.extend(free_sizes)
     optimized, standard = (ortdeform.optimize(model, standard=flag) for flag in (False, True))
     assert plugin_nodes(optimized) == [case.op_type]
     assert {node.domain for node in all_nodes(standard)} == {""}
