@@ -73,7 +73,8 @@ def row_for(name):
             export_detector(source, path := folder / "detector.onnx", checkpoint=checkpoint)
         except ExportError as error:
             cause = re.sub(rf"({folder}|{CONFIGS})/|\S+ was not written: ", "", str(error))
-            return "DIFFERS" if isinstance(error, ParityError) else "refused", *[""] * 4, cause
+            # A RoundingError says that the library differs from itself too much to be compared.
+            return "DIFFERS" if type(error) is ParityError else "refused", *[""] * 4, cause
         found = compare(inference_of(path), own := functools.partial(infer, model))
     result = "same" if found.detections else "DIFFERS"
     notes = ["`roi_align` on moved boxes"] * any(

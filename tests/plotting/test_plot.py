@@ -11,7 +11,14 @@ from typer.testing import CliRunner
 
 import ortdeform
 from ortdeform.cli import app
-from ortdeform_torch import DeformConv2d, DeformPSRoIPool, DeformRoIPool, deform_psroi_pool, export
+from ortdeform_torch import (
+    DeformConv2d,
+    DeformPSRoIPool,
+    DeformRoIPool,
+    deform_psroi_pool,
+    deform_roi_pool,
+    export,
+)
 from pictures import SCENES, passthrough
 
 GRID = np.array([(x, y) for y in (-1, 0, 1) for x in (-1, 0, 1)])
@@ -107,6 +114,14 @@ def test_the_bins_of_a_detection(tmp_path):
     np.testing.assert_allclose(moved - regular, 2 * np.array(shifts), atol=1e-4)
     second = boxes_of(ortdeform.plot(path, picture, detection=1).axes[0])
     np.testing.assert_allclose(second[-1], [200, 20, 300, 100])
+
+
+def test_a_plain_pooling_has_no_moved_bins_to_draw(tmp_path):
+    def plain(x, rois):
+        return deform_roi_pool(x, rois, None, 2, 0.5)
+
+    with pytest.raises(ValueError, match="pooled no RoI with offsets"):
+        ortdeform.plot(exported(Pooled(plain), tmp_path), Image.new("RGB", (160, 128)))
 
 
 def test_position_sensitive_bins(tmp_path):

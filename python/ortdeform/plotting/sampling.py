@@ -116,20 +116,26 @@ def find_bins(probe: Probe, box: Points, label: int) -> Bins | None:
     candidates = []
     for node in probe.nodes(*POOLINGS):
         rois, offset = (probe.given(input_of(node, name)) for name in ("rois", "offset"))
-        if rois is not None and offset is not None and len(rois):
+        if rois is not None and offset is not None and len(rois) and not _is_plain(node):
             to_picture = _rois_to_picture(probe, node)
             distances = np.abs(_move_boxes(rois[:, 1:], to_picture) - box).sum(axis=1)
             index = np.nan_to_num(distances, nan=np.inf).argmin()
             roi, own = (array[[index]].astype(np.float32) for array in (rois, offset))
             x = np.empty((0, *probe.shape(node.inputs[0])[1:]), np.float32)
-            kernel = getattr(_kernels, node.op_type)(
-                {k: a.value for k, a in node.attributes.items()}
-            )
+            attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+            kernel = getattr(_kernels, node.op_type)(attributes)
             both = (np.array(kernel.bins([x, roi, shifts], label)) for shifts in (None, own))
             bins = Bins(*(_move_boxes(boxes, to_picture) for boxes in both))
             # A first pooling has the same RoIs as the second, and no offsets.
             candidates.append(((distances[index], not own.any()), bins))
     return min(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
+
+
+def _is_plain(pooling: ir.Node) -> bool:
+    """Whether its offsets are the zeros that a standard form needs, as for plain RoIAlign."""
+    offset = input_of(pooling, "offset")
+    cast = offset.producer() if offset else None
+    return cast is not None and any(n.op_type == "ConstantOfShape" for n in cast.predecessors())
 
 
 def _rois_to_picture(probe: Probe, pooling: ir.Node) -> Affine:
