@@ -1,6 +1,6 @@
 # The checks that need more than .venv. The Makefile includes this, and docs/testing.md lists them.
 .PHONY: sanitize sanitize-threads fuzz test-libraries sweep-mmdetection test-packages
-.PHONY: test-platforms test-runtimes test-oldest test-arm
+.PHONY: test-openmmlab test-other-libraries test-platforms test-runtimes test-oldest test-arm
 
 CASES ?= 100000
 FUZZ_SECONDS ?= 600
@@ -27,7 +27,12 @@ fuzz:
 
 # In one environment, mmcv and detectron2 would get an old PyTorch. DETR's weights are downloaded.
 test-libraries: .venv/installed build/mmcv/installed build/detectron2/installed build/onnxruntime-cpp
+	OMP_NUM_THREADS=1 $(MAKE) --jobs 2 --output-sync test-openmmlab test-other-libraries
+
+test-openmmlab:
 	build/mmcv/bin/python -m pytest tests/libraries/test_mm*.py
+
+test-other-libraries:
 	build/detectron2/bin/python -m pytest tests/libraries/test_detectron2*.py
 	$(BIN)/pytest $(addprefix tests/libraries/test_,transformers.py detr.py cpp_example.py)
 
