@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 #include <random>
+#include <tuple>
 
 #include "core/arithmetic.h"
 #include "nodes.h"
@@ -97,7 +98,8 @@ class NodeDrawer {
 
     const int64_t taps = offset_groups * kernel[0] * kernel[1];
     const float weight = 1 / std::sqrt(static_cast<float>(inputs * kernel[0] * kernel[1]));
-    auto& [x, weights, offset, bias, mask] = node_.inputs;
+    auto& in = node_.inputs;
+    auto [x, weights, offset, bias, mask] = std::tie(in[0], in[1], in[2], in[3], in[4]);
     x = Values({batch, groups * inputs, size[0], size[1]}, OneIn(2) ? 0 : -1, 1);
     weights = Values({groups * outputs, inputs, kernel[0], kernel[1]}, -weight, weight);
     offset = Values({batch, (has_logits ? 3 : 2) * taps, out[0], out[1]}, -4, 4);
