@@ -1,7 +1,4 @@
-"""All that an export changes for the whole process, behind one lock, and PyTorch's private names.
-
-Each private name is looked up only when it is used.
-"""
+"""All that an export changes for the whole process, behind one lock, and our uses of `torch._C`."""
 
 import contextlib
 import logging

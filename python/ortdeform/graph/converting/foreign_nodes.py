@@ -67,8 +67,9 @@ def convert_foreign_nodes(model: ir.Model, report: Report) -> bool:
                     f"The node {describe(node)} cannot be converted: {error}"
                 ) from None
             model.opset_imports[DOMAIN] = DOMAIN_VERSION
-    for domain in domains - {"", *(node.domain for node in model.graph.all_nodes())}:
-        model.opset_imports.pop(domain, None)
+    if domains:
+        for domain in domains - {"", *(node.domain for node in model.graph.all_nodes())}:
+            model.opset_imports.pop(domain, None)
     return bool(domains)
 
 
