@@ -1,9 +1,9 @@
 """The poolings as other projects compute them. The arguments are those of our nodes."""
 
 import numpy as np
+import pytest
 import torch
 import torchvision
-from openvino import opset8
 
 from ortdeform.bench.engines import openvino_engine
 
@@ -37,6 +37,7 @@ def openvino_psroi_pool(
     gamma,
 ):
     """OpenVINO has one bin for each group, so each bin gets a copy of its group's maps."""
+    opset8 = pytest.importorskip("openvino.opset8")
     groups = np.arange(pooled_size) * group_size // pooled_size
     maps = x.reshape(len(x), output_dim, group_size, group_size, *x.shape[2:])
     maps = maps[:, :, groups][:, :, :, groups].reshape(len(x), -1, *x.shape[2:])
