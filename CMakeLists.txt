@@ -16,7 +16,9 @@ find_package(Threads REQUIRED)
 
 add_library(ortdeform_kernels STATIC
   ${ORTDEFORM_CORE_SOURCES}
+  ops/core/fused_layers.cc
   ops/cpu/context.cc
+  ops/cpu/conv/broadcast.cc
   ops/cpu/conv/quantization.cc
   ops/cpu/deform_conv.cc
   ops/cpu/float16.cc
@@ -39,6 +41,9 @@ if(NOT MSVC)
   target_compile_options(ortdeform_kernels PUBLIC
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-trapping-math>"
     "$<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-bitwise-instead-of-logical>")
+  # With this pass, GCC keeps two copies of a microkernel's integer sums, and runs out of registers.
+  set_source_files_properties(ops/cpu/deform_conv.cc PROPERTIES
+    COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>")
 endif()
 
 include(cmake/Cuda.cmake)

@@ -74,6 +74,7 @@ void BindCpu(py::module_& module) {
     for (cpu::Isa isa : cpu::AvailableIsas()) names.emplace_back(cpu::Name(isa));
     return names;
   });
+  module.def("gains_from_int16", [] { return cpu::GainsFromInt16(cpu::ChosenIsa()); });
   module.def("chosen_instruction_set", [] { return cpu::Name(cpu::ChosenIsa()); });
 }
 

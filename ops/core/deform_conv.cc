@@ -15,18 +15,15 @@ int64_t OutputSize(const char* name, const ConvAxis& axis, int64_t size) {
 
 }  // namespace
 
-DeformConv::DeformConv(const Attributes& attributes)
+ConvWindow::ConvWindow(const Attributes& attributes, int64_t offset_groups)
     : kernel_shape_(attributes.Ints("kernel_shape", 2, 1, kMaxWindow)),
       strides_(attributes.Ints("strides", 2, 1, kMaxWindow).value_or(Shape(2, 1))),
       dilations_(attributes.Ints("dilations", 2, 1, kMaxWindow).value_or(Shape(2, 1))),
       pads_(attributes.Ints("pads", 4, 0, kMaxWindow).value_or(Shape(4, 0))),
       groups_(attributes.Int("group", 1, kMaxChannels, 1)),
-      offset_groups_(attributes.Int("offset_group", 1, kMaxChannels, 1)),
-      mask_in_offset_(attributes.Flag("mask_in_offset")),
-      activation_{attributes.Flag("relu")},
-      precision_(attributes.Flag("int8") ? Precision::kInt8 : Precision::kFloat32) {}
+      offset_groups_(offset_groups) {}
 
-ConvLayer DeformConv::Layer(const Shape& weights) const {
+ConvLayer ConvWindow::Layer(const Shape& weights) const {
   ExpectRank("W", weights, 4, "[M, C/group, kH, kW]");
   const int64_t outputs = ExpectWithin("W's output channel count", weights[0], 1, kMaxChannels);
   const int64_t inputs =
@@ -52,15 +49,28 @@ ConvLayer DeformConv::Layer(const Shape& weights) const {
   return {axis(0), axis(1), inputs, outputs, groups_, offset_groups_};
 }
 
-ConvProblem DeformConv::Validate(const Inputs& inputs) const {
-  const FeatureMap map = ExpectFeatureMap(inputs[kX]->shape);
-  const ConvLayer layer = Layer(inputs[kWeights]->shape);
+ConvProblem ConvWindow::Problem(const Shape& x, const Shape& weights,
+                                const std::optional<Tensor>& bias) const {
+  const FeatureMap map = ExpectFeatureMap(x);
+  const ConvLayer layer = Layer(weights);
   if (map.channels != layer.in_channels) {
     Refuse("X has ", map.channels, " channels, expected ", layer.in_channels, " for W of shape ",
-           Describe(inputs[kWeights]->shape), " and group ", groups_);
+           Describe(weights), " and group ", groups_);
   }
+  if (bias) ExpectShape("B", bias->shape, {layer.out_channels}, "[M]");
   const int64_t height = OutputSize("height", layer.y, map.height);
-  const int64_t width = OutputSize("width", layer.x, map.width);
+  return {layer, map, height, OutputSize("width", layer.x, map.width), false, {}};
+}
+
+DeformConv::DeformConv(const Attributes& attributes)
+    : window_(attributes, attributes.Int("offset_group", 1, kMaxChannels, 1)),
+      mask_in_offset_(attributes.Flag("mask_in_offset")),
+      activation_{attributes.Flag("relu")},
+      precision_(attributes.Flag("int8") ? Precision::kInt8 : Precision::kFloat32) {}
+
+ConvProblem DeformConv::Validate(const Inputs& inputs) const {
+  const auto [layer, map, height, width, no_mask, no_activation] =
+      window_.Problem(inputs[kX]->shape, inputs[kWeights]->shape, inputs[kBias]);
   const int64_t taps = layer.all_taps();
   if (mask_in_offset_) {
     if (inputs[kMask]) Refuse("mask is given, expected none with mask_in_offset");
@@ -70,7 +80,6 @@ ConvProblem DeformConv::Validate(const Inputs& inputs) const {
     ExpectShape("offset", inputs[kOffset]->shape, {map.batch, 2 * taps, height, width},
                 "[N, 2 * offset_group * kH * kW, oH, oW]");
   }
-  if (inputs[kBias]) ExpectShape("B", inputs[kBias]->shape, {layer.out_channels}, "[M]");
   if (inputs[kMask]) {
     ExpectShape("mask", inputs[kMask]->shape, {map.batch, taps, height, width},
                 "[N, offset_group * kH * kW, oH, oW]");

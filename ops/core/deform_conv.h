@@ -56,6 +56,21 @@ struct ConvProblem {
   Shape output_shape() const { return {map.batch, layer.out_channels, out_height, out_width}; }
 };
 
+// The attributes that a plain convolution has too.
+class ConvWindow {
+ public:
+  ConvWindow(const Attributes& attributes, int64_t offset_groups);
+
+  ConvLayer Layer(const Shape& weights) const;
+  ConvProblem Problem(const Shape& x, const Shape& weights,
+                      const std::optional<Tensor>& bias) const;
+
+ private:
+  std::optional<Shape> kernel_shape_;
+  Shape strides_, dilations_, pads_;
+  int64_t groups_, offset_groups_;
+};
+
 class DeformConv {
  public:
   static constexpr const char* kName = "DeformConv";
@@ -72,13 +87,11 @@ class DeformConv {
 
   Precision precision() const { return precision_; }
 
-  ConvLayer Layer(const Shape& weights) const;
+  ConvLayer Layer(const Shape& weights) const { return window_.Layer(weights); }
   ConvProblem Validate(const Inputs& inputs) const;
 
  private:
-  std::optional<Shape> kernel_shape_;
-  Shape strides_, dilations_, pads_;
-  int64_t groups_, offset_groups_;
+  ConvWindow window_;
   bool mask_in_offset_;
   Activation activation_;
   Precision precision_;

@@ -13,6 +13,7 @@ struct RoiPoolProblem {
   float spatial_scale, gamma;
   FeatureMap map;
   int64_t rois;
+  bool is_unaligned;  // As in the first Mask R-CNN: no half pixel, and a box of at least one.
 
   Shape output_shape() const { return {rois, map.channels, bins_y, bins_x}; }
   ORTDEFORM_HOST_DEVICE int64_t classes() const { return 1; }
@@ -45,8 +46,9 @@ struct RoiPoolProblem {
 
   // The order of operations is mmcv's, because `ceil` magnifies the last bit.
   ORTDEFORM_HOST_DEVICE BoxAxis AxisOf(float from, float to, int32_t bins) const {
-    const float low = from * spatial_scale - 0.5f;
-    const float size = (to * spatial_scale - 0.5f) - low;
+    const float shift = is_unaligned ? 0.0f : 0.5f, low = from * spatial_scale - shift;
+    const float length = (to * spatial_scale - shift) - low;
+    const float size = is_unaligned ? fmaxf(length, 1.0f) : length;
     const float bin_size = size / static_cast<float>(bins);
     const float samples = sampling_ratio > 0 ? static_cast<float>(sampling_ratio) : ceilf(bin_size);
     return {low, bin_size, gamma * size, samples, bin_size / samples};

@@ -20,7 +20,7 @@ inline int64_t ElementCount(const Shape& shape) {
 enum class DataType { kFloat32 = 1, kInt64 = 7, kFloat16 = 10 };
 
 // What a node may multiply in. A back end that has no such kernel for it uses floating point.
-enum class Precision { kFloat32, kInt8 };
+enum class Precision { kFloat32, kInt16, kInt8 };
 
 // A dense, row-major tensor that the host owns.
 struct Tensor {

@@ -1,5 +1,7 @@
 #include "cpu/deform_conv.h"
 
+#include "cpu/conv/broadcast.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/deform_conv.cc"
 #include <hwy/foreach_target.h>
@@ -7,6 +9,7 @@
 
 #include "cpu/conv/direct-inl.h"
 #include "cpu/conv/float32-inl.h"
+#include "cpu/conv/int16-inl.h"
 #include "cpu/conv/int8-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -16,58 +19,85 @@ namespace ortdeform::cpu::HWY_NAMESPACE {
 // scratch memory does not grow with the batch.
 constexpr int64_t kFramedFloatsPerThread = 1 << 19;
 
-PackedWeights Pack(Context& context, Allocator& memory, const ConvLayer& layer,
-                   const float* weights) {
-  return DirectConv::Suits(layer) ? DirectConv::Pack(memory, layer, weights)
-                                  : Float32Arithmetic::Pack(context, memory, layer, weights);
-}
-
-// For the images from `first` to before `end`.
-void Convolve(Context& context, const ConvProblem& problem, const PackedWeights& weights,
-              const ConvTensors& tensors, int64_t first, int64_t end) {
+// Calls run(ConvPass) for the images from `first` to before `end`, as floats and channels-last.
+template <class Run>
+void ForEachPass(Context& context, const LayerProblem& problem, const std::vector<Slab>& slabs,
+                 const ConvTensors& tensors, int64_t first, int64_t end, const Run& run) {
+  if (!problem.is_deformable && problem.channels_last.x) {
+    return run(ConvPass(problem, slabs, tensors, nullptr, first, end - first));
+  }
+  const FeatureMap& map = problem.conv.map;
   const int64_t images_per_pass = std::clamp<int64_t>(
-      context.expected_threads * kFramedFloatsPerThread / FramedMap::ValuesPerImage(problem.map), 1,
+      context.expected_threads * kFramedFloatsPerThread / FramedMap::ValuesPerImage(map), 1,
       end - first);
-  FramedMap framed(context, problem.map, images_per_pass, sizeof(float));
+  FramedMap framed(context, map, images_per_pass, sizeof(float));
   for (; first < end; first += images_per_pass) {
     const int64_t images = std::min(images_per_pass, end - first);
-    framed.Fill<float>(context, weights.slabs, tensors.x, first, images,
-                       Float32Arithmetic::CopyRow);
-    const ConvPass pass{problem, weights.slabs, tensors, framed, first, images};
-    if (DirectConv::Suits(problem.layer)) {
-      DirectConv::Run(context, pass, weights);
-    } else {
-      GemmConv<Float32Arithmetic>::Run(context, pass, Float32Arithmetic(weights));
-    }
+    framed.Fill<float>(context, slabs, {tensors.x, problem.channels_last.x}, first, images,
+                       [](const SlabRow& row, float* to) HWY_ATTR { row.Copy(0, row.pixels, to); });
+    run(ConvPass(problem, slabs, tensors, &framed, first, images));
   }
 }
 
-QuantizedWeights PackInt8(Context& context, Allocator& memory, const ConvLayer& layer,
-                          const float* weights) {
-  return Int8Arithmetic::Pack(context, memory, layer, weights);
+PackedWeights Pack(Context& context, Allocator& memory, const Filters& filters) {
+  return filters.is_deformable && DirectConv::Suits(filters.layer)
+             ? DirectConv::Pack(memory, filters.layer, filters.values)
+             : Float32Arithmetic::Pack(context, memory, filters);
+}
+
+void Convolve(Context& context, const LayerProblem& problem, const PackedWeights& weights,
+              const ConvTensors& tensors, int64_t first, int64_t end) {
+  const bool is_direct = problem.is_deformable && DirectConv::Suits(problem.conv.layer);
+  ForEachPass(context, problem, weights.slabs, tensors, first, end,
+              [&](const ConvPass& pass) HWY_ATTR {
+                is_direct ? DirectConv::Run(context, pass, weights)
+                          : RunGemm(context, pass, Float32Arithmetic(weights));
+              });
+}
+
+void ConvolveInInt16(Context& context, const LayerProblem& problem, const Int16Weights& weights,
+                     const ConvTensors& tensors, bool has_vnni) {
+  ForEachPass(context, problem, weights.slabs, tensors, 0, problem.conv.map.batch,
+              [&](const ConvPass& pass) HWY_ATTR {
+                // Without VNNI, AVX-512 is not given int16.
+                if constexpr (HWY_TARGET > HWY_AVX3) {
+                  if (!has_vnni)
+                    return RunGemm(context, pass, Int16Arithmetic<PairProduct>(weights));
+                }
+                RunGemm(context, pass, Int16Arithmetic<VnniPairProduct>(weights));
+              });
+}
+
+Int8Weights PackInt8(Context& context, Allocator& memory, const Filters& filters) {
+  return Int8Arithmetic::Pack(context, memory, filters);
 }
 
 // False, with nothing written, if bytes cannot stand for this image's values.
-bool ConvolveInInt8(Context& context, const ConvProblem& problem, const QuantizedWeights& weights,
+bool ConvolveInInt8(Context& context, const LayerProblem& problem, const Int8Weights& weights,
                     const ConvTensors& tensors, int64_t image) {
-  const int64_t size = problem.map.channels * problem.map.height * problem.map.width;
+  const ConvProblem& conv = problem.conv;
+  const int64_t size = conv.map.channels * conv.map.height * conv.map.width;
   Range mask = kNoMask;
   if (tensors.mask) {
-    mask = RangeOf(context, tensors.mask + problem.MaskPlane(image, 0) * problem.out_pixels(),
-                   problem.layer.all_taps() * problem.out_pixels(), problem.mask_in_offset);
+    mask = RangeOf(context, tensors.mask + conv.MaskPlane(image, 0) * conv.out_pixels(),
+                   conv.layer.all_taps() * conv.out_pixels(), conv.mask_in_offset);
   }
   const std::optional<SampleScale> scale =
       ChooseScale(RangeOf(context, tensors.x + image * size, size), mask);
   if (!scale) return false;
 
   const Int8Arithmetic arithmetic(weights, *scale);
-  FramedMap framed(context, problem.map, 1, sizeof(int16_t));
+  FramedMap framed(context, conv.map, 1, sizeof(int16_t));
   framed.Fill<int16_t>(
-      context, weights.slabs, tensors.x, image, 1,
+      context, weights.slabs, {tensors.x, problem.channels_last.x}, image, 1,
       [&](const SlabRow& row, int16_t* to) HWY_ATTR { arithmetic.CopyRow(row, to); });
-  GemmConv<Int8Arithmetic>::Run(context, {problem, weights.slabs, tensors, framed, image, 1},
-                                arithmetic);
+  GemmConv<Int8Arithmetic, DeformedTaps<int16_t>>::Run(
+      context, {problem, weights.slabs, tensors, &framed, image, 1}, arithmetic);
   return true;
+}
+
+void Activate(const FusedActivation& activation, float* values, int64_t count) {
+  Finish(activation, nullptr, {values, 0}, {}, {values, 0}, 1, count);
 }
 
 }  // namespace ortdeform::cpu::HWY_NAMESPACE
@@ -76,41 +106,50 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ortdeform::cpu {
 
-ConvKernel::ConvKernel(Isa isa, const DeformConv& node, const Inputs& constants)
-    : isa_(isa),
-      has_constant_weights_(constants[Node::kWeights].has_value()),
-      precision_(node.precision()) {
-  if (has_constant_weights_)
-    node.Layer(constants[Node::kWeights]->shape);  // Refuses bad ones early.
-}
+void Convolution::Run(Context& context, const LayerProblem& problem, const ConvTensors& tensors,
+                      const std::function<const float*()>& weights) const {
+  const ConvProblem& conv = problem.conv;
+  if (problem.broadcasts()) {
+    const Buffer<float> sums = Allocate<float>(context, conv.out_elements());
+    LayerProblem bare = problem;
+    bare.activation = {}, bare.residual_shape = bare.total_shape = bare.sums_shape;
+    Run(context, bare, {tensors.x, tensors.offset, tensors.bias, tensors.mask, nullptr, sums.get()},
+        weights);
+    AddBroadcast(context, problem, sums.get(), tensors.residual, tensors.output);
+    return ORTDEFORM_FOR_ISA(isa_, Activate)(problem.activation, tensors.output,
+                                             ElementCount(problem.total_shape));
+  }
 
-void ConvKernel::Run(Context& context, const ConvProblem& problem, FloatInputs& inputs,
-                     float* output) const {
-  const ConvTensors tensors{inputs[Node::kX], inputs[Node::kOffset], inputs[Node::kBias],
-                            inputs[Node::MaskInput(problem)], output};
-  const ConvLayer& layer = problem.layer;
+  const ConvLayer& layer = conv.layer;
   const auto packing_by = [&](auto pack) {
     return [&, pack](Allocator& memory) {
-      return pack(context, memory, layer, inputs[Node::kWeights]);
+      return pack(context, memory,
+                  Filters{layer, weights(), problem.has_outputs_last, problem.is_deformable});
     };
   };
   const auto in_float32 = [&](int64_t first, int64_t end) {
     const auto pack = packing_by(ORTDEFORM_FOR_ISA(isa_, Pack));
     const auto convolve = ORTDEFORM_FOR_ISA(isa_, Convolve);
-    if (!has_constant_weights_)
+    if (!has_constant_weights_) {
       return convolve(context, problem, pack(context), tensors, first, end);
+    }
     convolve(context, problem, float_weights_.Get(pack), tensors, first, end);
   };
-  if (precision_ == Precision::kFloat32 || !has_constant_weights_ ||
-      Int8Obstacle(layer.group_inputs(), layer.offset_group_inputs(), layer.taps())) {
-    return in_float32(0, problem.map.batch);
-  }
 
-  const auto& weights = int8_weights_.Get(packing_by(ORTDEFORM_FOR_ISA(isa_, PackInt8)));
-  for (int64_t image = 0; image < problem.map.batch; ++image) {
-    if (!ORTDEFORM_FOR_ISA(isa_, ConvolveInInt8)(context, problem, weights, tensors, image)) {
-      in_float32(image, image + 1);
+  const Precision precision = has_constant_weights_ ? problem.precision : Precision::kFloat32;
+  if (precision == Precision::kInt16 && GainsFromInt16(isa_)) {
+    const auto& packed = int16_weights_.Get(packing_by(ORTDEFORM_FOR_ISA(isa_, PackInt16)));
+    ORTDEFORM_FOR_ISA(isa_, ConvolveInInt16)(context, problem, packed, tensors, HasVnni(isa_));
+  } else if (precision == Precision::kInt8 &&
+             !Int8Obstacle(layer.group_inputs(), layer.offset_group_inputs(), layer.taps())) {
+    const auto& packed = int8_weights_.Get(packing_by(ORTDEFORM_FOR_ISA(isa_, PackInt8)));
+    for (int64_t image = 0; image < conv.map.batch; ++image) {
+      if (!ORTDEFORM_FOR_ISA(isa_, ConvolveInInt8)(context, problem, packed, tensors, image)) {
+        in_float32(image, image + 1);
+      }
     }
+  } else {
+    in_float32(0, conv.map.batch);
   }
 }
 

@@ -1,70 +1,80 @@
-// DeformConv on the CPU.
+// Convolutions on the CPU: deformable, plain, and linear layers as the plainest.
 #pragma once
 
-#include <atomic>
-#include <mutex>
-#include <vector>
-
-#include "core/deform_conv.h"
+#include "core/fused_layers.h"
+#include "cpu/conv/weights.h"
 #include "cpu/float16.h"
-#include "cpu/sampler/slabs.h"
 
 namespace ortdeform::cpu {
 
-// A layer's weights, in the order in which one instruction set's kernel reads them.
-struct PackedWeights {
-  std::vector<Slab> slabs;
-  Buffer<float> values;
+struct ConvTensors {
+  const float *x, *offset, *bias, *mask, *residual;
+  float* output;
 };
 
-// The same in 8 bits, four to a word.
-struct QuantizedWeights {
-  std::vector<Slab> slabs;
-  Buffer<int32_t> values;
-  std::vector<float> steps;   // For each output channel, what 1 stands for.
-  std::vector<int32_t> sums;  // And the sum of its weights.
-};
-
-// Constant weights are packed once, by the first run that needs them: only a run has threads.
-template <class Weights>
-class PackedOnce {
+class Convolution {
  public:
-  template <class Pack>
-  const Weights& Get(const Pack& pack) {
-    if (!is_packed_) {
-      const std::lock_guard lock(mutex_);
-      if (!is_packed_) weights_ = pack(heap_), is_packed_ = true;
-    }
-    return weights_;
-  }
+  Convolution(Isa isa, bool has_constant_weights)
+      : isa_(isa), has_constant_weights_(has_constant_weights) {}
+
+  // `weights` is only called when they are to be packed.
+  void Run(Context& context, const LayerProblem& problem, const ConvTensors& tensors,
+           const std::function<const float*()>& weights) const;
 
  private:
-  // Not std::call_once, which can hang after an exception on some platforms.
-  std::atomic<bool> is_packed_ = false;
-  std::mutex mutex_;
-  Heap heap_;
-  Weights weights_;
-};
-
-struct ConvTensors {
-  const float *x, *offset, *bias, *mask;
-  float* output;
+  Isa isa_;
+  bool has_constant_weights_;
+  mutable PackedOnce<PackedWeights> float_weights_;
+  mutable PackedOnce<Int16Weights> int16_weights_;
+  mutable PackedOnce<Int8Weights> int8_weights_;
 };
 
 class ConvKernel {
  public:
   using Node = DeformConv;
 
-  ConvKernel(Isa isa, const DeformConv& node, const Inputs& constants);
+  ConvKernel(Isa isa, const DeformConv& node, const Inputs& constants)
+      : precision_(node.precision()), convolution_(isa, constants[Node::kWeights].has_value()) {
+    if (const auto& weights = constants[Node::kWeights]) node.Layer(weights->shape);  // Refuses.
+  }
 
-  void Run(Context& context, const ConvProblem& problem, FloatInputs& inputs, float* output) const;
+  void Run(Context& context, const ConvProblem& problem, FloatInputs& inputs, float* output) const {
+    const ConvTensors tensors{inputs[Node::kX],
+                              inputs[Node::kOffset],
+                              inputs[Node::kBias],
+                              inputs[Node::MaskInput(problem)],
+                              nullptr,
+                              output};
+    convolution_.Run(context, AsLayer(problem, precision_), tensors,
+                     [&] { return inputs[Node::kWeights]; });
+  }
 
  private:
-  Isa isa_;
-  bool has_constant_weights_;
   Precision precision_;
-  mutable PackedOnce<PackedWeights> float_weights_;
-  mutable PackedOnce<QuantizedWeights> int8_weights_;
+  Convolution convolution_;
+};
+
+template <class FusedNode>
+class FusedKernel {
+ public:
+  using Node = FusedNode;
+
+  FusedKernel(Isa isa, const Node& /*node*/, const Inputs& constants)
+      : convolution_(isa, constants[Node::kWeights].has_value()) {}
+
+  void Run(Context& context, const LayerProblem& problem, FloatInputs& inputs,
+           float* output) const {
+    ConvTensors tensors{inputs[Node::kX],        nullptr, inputs[Node::kBias], nullptr,
+                        inputs[Node::kResidual], output};
+    if constexpr (std::is_same_v<Node, FusedDeformConv>) {
+      tensors.offset = inputs[Node::kOffset];
+      tensors.mask = inputs[DeformConv::MaskInput(problem.conv)];
+    }
+    convolution_.Run(context, problem, tensors, [&] { return inputs[Node::kWeights]; });
+  }
+
+ private:
+  Convolution convolution_;
 };
 
 }  // namespace ortdeform::cpu

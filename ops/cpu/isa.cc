@@ -29,6 +29,7 @@ enum {
 };
 enum { kBmi = 3, kAvx2 = 5, kBmi2 = 8, k512F = 16, k512Dq, k512Cd = 28, k512Bw = 30, k512Vl };
 enum { kVbmi = 1, kVbmi2 = 6, kGfni = 8, kVaes, kVpclmul, kVnni, kBitalg, kVpopcnt = 14 };
+enum { kAvxVnni = 4 };  // In EAX, of subleaf 1.
 
 static bool AreSaved(uint32_t registers) {
   uint32_t saved;
@@ -43,17 +44,25 @@ static bool AreSaved(uint32_t registers) {
 
 const char* Name(Isa isa) {
   constexpr const char* kBaseline = HWY_ARCH_X86 ? "sse2" : HWY_ARCH_ARM_A64 ? "neon" : "baseline";
-  constexpr std::array kNames{"avx512vnni", "avx512", "avx2", "sse4", "neondot", kBaseline};
+  constexpr std::array kNames{"avx512vnni", "cascadelake", "avx512",  "avxvnni",
+                              "avx2",       "sse4",        "neondot", kBaseline};
   return kNames[static_cast<size_t>(isa)];
 }
+
+bool HasVnni(Isa isa) {
+  return isa == Isa::kAvx512Vnni || isa == Isa::kCascadeLake || isa == Isa::kAvxVnni;
+}
+
+bool GainsFromInt16(Isa isa) { return HWY_ARCH_X86 && isa != Isa::kAvx512; }
 
 static std::vector<Isa> DetectIsas() {
   std::vector<Isa> isas;
 #if HWY_ARCH_X86
-  enum { kEbx = 1, kEcx };
-  const auto has = [](uint32_t leaf, int reg, std::initializer_list<int> bits) {
+  enum { kEax, kEbx, kEcx };
+  const auto has = [](uint32_t leaf, int reg, std::initializer_list<int> bits,
+                      uint32_t subleaf = 0) {
     uint32_t abcd[4] = {};
-    if (leaf <= hwy::x86::MaxLevel()) hwy::x86::Cpuid(leaf, 0, abcd);
+    if (leaf <= hwy::x86::MaxLevel()) hwy::x86::Cpuid(leaf, subleaf, abcd);
     return std::all_of(bits.begin(), bits.end(), [&](int bit) { return abcd[reg] >> bit & 1; });
   };
   // All that Highway compiles each target for, and whether the system saves those registers.
@@ -65,7 +74,9 @@ static std::vector<Isa> DetectIsas() {
   const bool vnni =
       avx512 && has(7, kEcx, {kVbmi, kVbmi2, kGfni, kVaes, kVpclmul, kVnni, kBitalg, kVpopcnt});
   if (vnni) isas.push_back(Isa::kAvx512Vnni);
+  if (avx512 && has(7, kEcx, {kVnni})) isas.push_back(Isa::kCascadeLake);
   if (avx512) isas.push_back(Isa::kAvx512);
+  if (avx2 && has(7, kEax, {kAvxVnni}, 1)) isas.push_back(Isa::kAvxVnni);
   if (avx2) isas.push_back(Isa::kAvx2);
   if (sse4) isas.push_back(Isa::kSse4);
 #elif HWY_OS_LINUX && (HWY_TARGETS & HWY_NEON_BF16)

@@ -14,6 +14,10 @@ void ForEachOperator(Visit visit) {
   visit(TypeTag<Operator<InFloat32<ConvKernel>>>{});
   visit(TypeTag<Operator<InFloat32<PoolingKernel<DeformRoIPool>>>>{});
   visit(TypeTag<Operator<InFloat32<PoolingKernel<DeformPSRoIPool>>>>{});
+  visit(TypeTag<Operator<InFloat32<FusedKernel<FusedDeformConv>>>>{});
+  visit(TypeTag<Operator<InFloat32<FusedKernel<FusedConv>>>>{});
+  visit(TypeTag<Operator<InFloat32<FusedKernel<Linear>>>>{});
+  visit(TypeTag<Operator<InFloat32<RoiAlignKernel>>>{});
 }
 
 }  // namespace ortdeform::cpu

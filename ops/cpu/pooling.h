@@ -1,9 +1,11 @@
-// DeformRoIPool and DeformPSRoIPool on the CPU. One kernel serves both: they differ only in where
+// The poolings on the CPU. One kernel serves all: they differ only in where
 // their bins sample, which `core` says.
 #pragma once
 
+#include <algorithm>
+
 #include "core/deform_psroi_pool.h"
-#include "core/deform_roi_pool.h"
+#include "core/roi_align.h"
 #include "cpu/float16.h"
 
 namespace ortdeform::cpu {
@@ -36,6 +38,32 @@ class PoolingKernel {
       }
     }
     Pool(context, isa_, problem, tensors);
+  }
+
+ private:
+  Isa isa_;
+};
+
+class RoiAlignKernel {
+ public:
+  using Node = RoiAlign;
+
+  RoiAlignKernel(Isa isa, const Node& /*node*/, const Inputs& /*constants*/) : isa_(isa) {}
+
+  void Run(Context& context, const RoiPoolProblem& problem, FloatInputs& inputs,
+           float* output) const {
+    constexpr int64_t kMostImages = 1 << 24;  // A RoI holds its image's index as a float.
+    const int64_t last_image = std::min(problem.map.batch, kMostImages) - 1;
+    const Buffer<float> rois = Allocate<float>(context, 5 * problem.rois);
+    for (int64_t index = 0; index < problem.rois; ++index) {
+      const int64_t image = inputs.Integers(Node::kImages)[index];
+      if (image < 0 || image > last_image) {
+        Refuse("batch_indices[", index, "] is ", image, ", expected 0 to ", last_image);
+      }
+      rois[5 * index] = static_cast<float>(image);
+      std::copy_n(inputs[Node::kBoxes] + 4 * index, 4, &rois[5 * index + 1]);
+    }
+    Pool(context, isa_, problem, {inputs[Node::kX], rois.get(), nullptr, output});
   }
 
  private:

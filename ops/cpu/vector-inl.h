@@ -49,6 +49,32 @@ HWY_INLINE void WithVectorsFor(int64_t channels, const Body& body) {
   }
 }
 
+// Calls body(index, load, store) for each vector of `count` floats. The two touch nothing past
+// them.
+template <class Body>
+HWY_INLINE void ForEachVector(int64_t count, const Body& body) {
+  const Full d;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    body(
+        i, [=](const float* from) HWY_ATTR { return hn::LoadU(d, from); },
+        [=](hn::Vec<Full> value, float* to) HWY_ATTR { hn::StoreU(value, d, to); });
+  }
+  if (const size_t rest = count - i) {
+    body(
+        i, [=](const float* from) HWY_ATTR { return hn::LoadN(d, from, rest); },
+        [=](hn::Vec<Full> value, float* to) HWY_ATTR { hn::StoreN(value, d, to, rest); });
+  }
+}
+
+HWY_INLINE void CopyRows(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
+                         float* to, int64_t to_stride) {
+  for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+    ForEachVector(columns,
+                  [=](int64_t i, auto load, auto store) HWY_ATTR { store(load(from + i), to + i); });
+  }
+}
+
 inline const float* Sigmoids(const float* logits, int64_t count, float* HWY_RESTRICT results) {
   for (int64_t i = 0; i < count; ++i) results[i] = Sigmoid(logits[i]);
   return results;
@@ -68,6 +94,13 @@ struct UpcomingRows {
 
   HWY_INLINE void Prefetch(int64_t rows) {
     for (; rows > 0 && count > 0; --rows, --count, first += stride) PrefetchFloats(first, length);
+  }
+
+  // Splits off the first `rows`.
+  UpcomingRows Take(int64_t rows) {
+    const UpcomingRows taken{first, stride, rows, length};
+    first += rows * stride, count -= rows;
+    return taken;
   }
 };
 

@@ -7,6 +7,7 @@
 #include <limits>
 #include <random>
 #include <tuple>
+#include <utility>
 
 #include "core/arithmetic.h"
 #include "nodes.h"
@@ -19,8 +20,11 @@ class NodeDrawer {
     type_ = OneIn(6) ? DataType::kFloat16 : DataType::kFloat32;
     is_wild_ = OneIn(2);
     values_.seed(Int(0, 255));
-    const int64_t kind = Int(0, 3);
-    kind < 2 ? Convolution() : Pooling(kind == 3);
+    const int64_t kind = Int(0, 8);
+    kind < 6 ? Convolution() : Pooling(kind == 8);
+    if (kind >= 2 && kind < 6)
+      Fuse(kind == 4 ? "FusedConv" : kind == 5 ? "Linear" : "FusedDeformConv");
+    if (kind == 6) AsRoiAlign();
     while (OneIn(4)) Spoil();
   }
 
@@ -107,6 +111,57 @@ class NodeDrawer {
     if (!has_logits && OneIn(2)) mask = Values({batch, taps, out[0], out[1]}, OneIn(2) ? 0 : -1, 1);
   }
 
+  // Turns a convolution into one of the fused layers.
+  void Fuse(const std::string& op_type) {
+    auto& in = node_.inputs;
+    const Shape x = in[0]->shape, weights = in[1]->shape;
+    Shape sums{x[0], weights[0], in[2]->shape[2], in[2]->shape[3]};
+    node_.op_type = op_type;
+    node_.has_constant_weights |= OneIn(2);
+    node_.attributes.insert({{"int16", int64_t{!OneIn(4)}}, {"activation", Int(0, 6)}});
+    if (op_type != "FusedDeformConv") {
+      in[2] = std::exchange(in[3], {}), in[4].reset();
+      node_.attributes.erase("int8");
+    }
+    if (op_type == "Linear") {
+      const int64_t channels = Size(40, 200) * Size(1, 3), is_transposed = Int(0, 1);
+      const float weight = 1 / std::sqrt(static_cast<float>(channels));
+      node_.attributes["transposed"] = is_transposed;
+      sums = {x[0], x[3], weights[0]};
+      in[0] = Values({x[0], x[3], channels}, -1, 1);
+      in[1] = Values(is_transposed ? Shape{sums[2], channels} : Shape{channels, sums[2]}, -weight,
+                     weight);
+    }
+    auto& residual = in[op_type == "FusedDeformConv" ? 5 : 3];
+    if (OneIn(4)) sums[Int(0, sums.size() - 1)] = 1;
+    if (OneIn(2)) residual = Values(sums, -1, 1);
+    if (op_type == "Linear") return;
+    node_.attributes["channels_last_y"] = Int(0, 1);
+    MaybeTurn(in[0], "channels_last_x"), MaybeTurn(residual, "channels_last_residual");
+  }
+
+  void MaybeTurn(std::optional<Array>& map, const char* flag) {
+    if (!map || OneIn(2)) return;
+    node_.attributes[flag] = int64_t{1};
+    std::rotate(map->shape.begin() + 1, map->shape.begin() + 2, map->shape.end());
+  }
+
+  void AsRoiAlign() {
+    auto& attributes = node_.attributes;
+    const int64_t count = node_.inputs[1]->shape[0], batch = node_.inputs[0]->shape[0];
+    node_.op_type = "RoiAlign";
+    attributes.insert({{"output_height", attributes["pooled_height"]},
+                       {"output_width", attributes["pooled_width"]},
+                       {"output_half_pixel", Int(0, 1)}});
+    attributes["sampling_ratio"] = Int(0, 4);
+    node_.inputs[1] = Values({count, 4}, -10, 50);
+    node_.inputs[2] = {{count}, DataType::kInt64, std::vector<uint8_t>(8 * count)};
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t image = is_wild_ && OneIn(20) ? Int(-1, batch) : Int(0, batch - 1);
+      std::memcpy(&node_.inputs[2]->bytes[8 * i], &image, 8);
+    }
+  }
+
   void Pooling(bool is_position_sensitive) {
     const int64_t batch = Size(1, 3), height = Size(6, 24), width = Size(6, 24);
     const int64_t count = Int(0, 8) ? Size(3, 30) : 0, bins = Size(3, 8);
@@ -140,6 +195,12 @@ class NodeDrawer {
     if (!OneIn(4)) node_.inputs[2] = Values(offsets, -3, 3);
   }
 
+  int64_t LastInput() const {
+    const std::map<std::string, int64_t> others{
+        {"DeformConv", 4}, {"FusedDeformConv", 5}, {"FusedConv", 3}, {"Linear", 3}};
+    return others.count(node_.op_type) ? others.at(node_.op_type) : 2;
+  }
+
   void Spoil() {
     constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
     constexpr int64_t kOdd[] = {0,     -1,      1,         2,         3,     257,
@@ -157,7 +218,7 @@ class NodeDrawer {
       if (OneIn(16)) value = Attributes::OtherType{};
       return;
     }
-    auto& input = node_.inputs[Int(0, node_.op_type == "DeformConv" ? 4 : 2)];
+    auto& input = node_.inputs[Int(0, LastInput())];
     Shape shape = input ? input->shape : Shape{};
     if (OneIn(8)) return input.reset();
     if (OneIn(8)) type_ = type_ == DataType::kFloat32 ? DataType::kFloat16 : DataType::kFloat32;

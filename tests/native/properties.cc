@@ -56,6 +56,11 @@ bool AreClose(const Array& first, const Array& second, float tolerance) {
   return true;
 }
 
+bool IsSet(const Node& node, const char* flag) {
+  const auto found = node.attributes.find(flag);
+  return found != node.attributes.end() && std::get<int64_t>(found->second);
+}
+
 // A failed allocation, and then two runs at once, on a kernel that has not packed its weights yet.
 void CheckUnderStrain(const Node& node, const char* isa, const Host& host, const Array& expected) {
   const Kernel kernel = Open(node, isa);
@@ -79,9 +84,8 @@ bool CheckProperties(const uint8_t* data, size_t size) {
     Expect(results.back() || !draw.is_tame(), "a valid node runs");
     Expect(results.back().has_value() == results[0].has_value(), "all refuse the same nodes");
     if (!draw.is_tame()) continue;
-    const auto int8 = node.attributes.find("int8");
-    const bool is_int8 = int8 != node.attributes.end() && std::get<int64_t>(int8->second);
-    Expect(AreClose(*results.back(), *results[0], is_int8 ? 0.05f : 1e-4f), "all agree");
+    const float tolerance = IsSet(node, "int8") ? 0.05f : IsSet(node, "int16") ? 5e-4f : 1e-4f;
+    Expect(AreClose(*results.back(), *results[0], tolerance), "all agree");
   }
   if (!results[0]) return false;
 

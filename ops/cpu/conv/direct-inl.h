@@ -30,7 +30,7 @@ class DirectConv {
   static PackedWeights Pack(Allocator& memory, const ConvLayer& layer, const float* weights) {
     const int64_t width = layer.group_inputs(), taps = layer.taps();
     const int64_t count = layer.out_channels * width * taps;
-    PackedWeights packed{SlabsFor(layer, layer.in_channels),
+    PackedWeights packed{SlabsFor(layer, layer.in_channels), width * taps,
                          Allocate<float>(memory, count + kLanes)};
     float* next = packed.values.get();
     for (const Slab& slab : packed.slabs) {
@@ -76,7 +76,7 @@ class DirectConv {
         WithVectorsFor(slab.channels, [&](auto d, auto vectors) HWY_ATTR {
           SumSlab<decltype(vectors)::value>(d, tile, slab, weights, outputs);
         });
-        StoreTile(pass_.output, tile, sums_.get(), kSlabChannels, outputs);
+        StoreTile(pass_.output, tile, {sums_.get(), kSlabChannels}, outputs);
         weights += slab.channels * layer.group_inputs() * layer.taps();
       }
     }
@@ -96,7 +96,7 @@ class DirectConv {
                             const OutputChannels& outputs) {
     const int64_t width = pass_.problem.layer.group_inputs(), taps = pass_.problem.layer.taps();
     const Samples* samples = taps_.For(slab);
-    const auto plane = pass_.framed.PlaneOf<float>(tile.image, slab);
+    const auto plane = pass_.framed->PlaneOf<float>(tile.image, slab);
     const auto rotation = RotationWithin(d, static_cast<int32_t>(width));
     alignas(kAlignment) float bias[kSlabChannels];
     LoadBias(pass_.output, outputs, kSlabChannels, bias);

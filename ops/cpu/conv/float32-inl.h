@@ -13,63 +13,49 @@ namespace ortdeform::cpu::HWY_NAMESPACE {
 
 class Float32Arithmetic {
  public:
-  using Value = float;
-  using Word = float;
+  using Product = FloatProduct;
+  using Panel = WordPanel<float>;
   static constexpr int64_t kValuesPerWord = 1;
 
-  static PackedWeights Pack(Context& context, Allocator& memory, const ConvLayer& layer,
-                            const float* weights) {
-    const Blocks blocks(layer, kValuesPerWord);
-    const int64_t taps = layer.taps();
-    PackedWeights packed{SlabsFor(layer, layer.group_inputs()),
+  static PackedWeights Pack(Context& context, Allocator& memory, const Filters& filters) {
+    const ConvLayer& layer = filters.layer;
+    const Blocks blocks(layer, filters.depth());
+    PackedWeights packed{SlabsFor(layer, layer.group_inputs()), blocks.depth,
                          Allocate<float>(memory, blocks.words())};
     ParallelFor(context, blocks.count, [&](int64_t index) HWY_ATTR {
-      const int64_t group = index / blocks.per_group;
-      const Blocks::Block block = blocks.At(group, index % blocks.per_group);
-      const int64_t width = block.padded_channels;
-      float* target = packed.values.get() + block.first_weight;
-      if (block.channels < width) std::fill_n(target, blocks.depth * width, 0.0f);
-      const float* source = weights + block.first_channel * blocks.depth;
-      for (auto [slab, end] = SlabsOf(packed.slabs, layer, group); slab != end; ++slab) {
-        for (int64_t channel = 0; channel < slab->channels; ++channel, source += taps) {
-          Transpose(source, blocks.depth, block.channels, taps, target + channel * width,
-                    slab->channels * width);
-        }
-        target += taps * slab->channels * width;
-      }
+      const Blocks::Block block = blocks.At(index);
+      GatherBlock(filters, packed.slabs, block, packed.values.get() + block.first_weight);
     });
     return packed;
   }
 
-  static void CopyRow(const SlabRow& row, float* framed) {
-    Transpose(row.values, row.stride, row.channels, row.pixels, framed, row.channels);
-  }
-
   explicit Float32Arithmetic(const PackedWeights& packed) : packed_(packed) {}
 
-  const float* weights() const { return packed_.values.get(); }
+  const PackedWeights& packed() const { return packed_; }
 
-  static void Sample(const SlabPlane<float>& plane, const Samples& tap, int64_t pixels,
-                     float* panel) {
-    WithVectorsFor(plane.channels, [&](auto d, auto vectors) HWY_ATTR {
-      SampleBy<decltype(vectors)::value>(d, plane, tap, pixels, panel);
-    });
+  static void Sample(const Blends<float>& blends, int64_t pixels, Panel& panel, int64_t filled) {
+    BlendRows<kPanelStride>(blends, pixels, panel.words[0] + filled);
   }
 
-  static constexpr auto Start = LoadBias;
-  static constexpr auto Store = StoreTile;
-
- private:
-  template <size_t kVectors, class D>
-  static HWY_NOINLINE void SampleBy(D d, const SlabPlane<float> plane, const Samples& tap,
-                                    int64_t pixels, float* HWY_RESTRICT panel) {
-    for (int64_t i = 0; i < pixels; ++i, panel += kPanelStride) {
-      hn::Vec<D> sample[kVectors];
-      Blend(d, plane, tap, i, sample);
-      for (size_t v = 0; v < kVectors; ++v) hn::StoreU(sample[v], d, panel + v * hn::Lanes(d));
+  static void Sample(const Copies& copies, int64_t pixels, Panel& panel, int64_t filled) {
+    for (int64_t i = 0; i < pixels; ++i) {
+      CopyRows(copies.Row(i), 0, 1, copies.channels, panel.words[i] + filled, 0);
     }
   }
 
+  static SealedPanel<float> Seal(Panel& panel, int64_t pixels, int64_t /*first*/, int64_t values) {
+    panel.ClearPast(pixels);
+    return {panel.words[0], values};
+  }
+
+  static constexpr auto Start = LoadBias;
+
+  static void Store(const Output& output, const Tile& tile, PixelRows<float> sums,
+                    const OutputChannels& channels) {
+    StoreTile(output, tile, sums, channels);
+  }
+
+ private:
   const PackedWeights& packed_;
 };
 

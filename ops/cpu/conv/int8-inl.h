@@ -22,28 +22,30 @@ class Int8Arithmetic {
  public:
   using Value = int16_t;
   using Word = int32_t;
+  using Product = ByteProduct;
+  using Panel = WordPanel<Word>;
   static constexpr int64_t kValuesPerWord = 4;
 
-  static QuantizedWeights Pack(Context& context, Allocator& memory, const ConvLayer& layer,
-                               const float* weights) {
-    const Blocks blocks(layer, kValuesPerWord);
-    const int64_t taps = layer.taps(), depth = blocks.depth * kValuesPerWord;
-    QuantizedWeights packed{SlabsFor(layer, layer.group_inputs(), kMostChannels),
-                            Allocate<Word>(memory, blocks.words()),
-                            std::vector<float>(layer.out_channels),
-                            std::vector<int32_t>(layer.out_channels)};
+  static Int8Weights Pack(Context& context, Allocator& memory, const Filters& filters) {
+    const ConvLayer& layer = filters.layer;
+    const int64_t taps = layer.taps(), depth = filters.depth();
+    const Blocks blocks(layer, depth / kValuesPerWord);
+    Int8Weights packed{{SlabsFor(layer, layer.group_inputs(), kMostChannels), blocks.depth,
+                        Allocate<Word>(memory, blocks.words())},
+                       std::vector<float>(layer.out_channels),
+                       std::vector<int32_t>(layer.out_channels)};
     ParallelFor(context, blocks.count, [&](int64_t index) HWY_ATTR {
-      const int64_t group = index / blocks.per_group;
-      const Blocks::Block block = blocks.At(group, index % blocks.per_group);
+      const Blocks::Block block = blocks.At(index);
       Word* const words = packed.values.get() + block.first_weight;
       std::fill_n(words, blocks.depth * block.padded_channels, 0);
       std::vector<int8_t> filter(depth);
       for (int64_t i = 0, channel = block.first_channel; i < block.channels; ++i, ++channel) {
-        packed.steps[channel] = QuantizeFilter(weights + channel * depth, depth, filter.data());
+        packed.steps[channel] =
+            QuantizeFilter(filters.values + channel * depth, depth, filter.data());
         packed.sums[channel] = std::accumulate(filter.begin(), filter.end(), 0);
         Word* word = words + i;
         const int8_t* source = filter.data();
-        for (auto [slab, end] = SlabsOf(packed.slabs, layer, group); slab != end; ++slab) {
+        for (auto [slab, end] = SlabsOf(packed.slabs, layer, block.group); slab != end; ++slab) {
           for (int64_t tap = 0; tap < taps; ++tap) {
             for (int64_t c = 0; c < slab->channels; c += 4, word += block.padded_channels) {
               const int8_t* first = source + c * taps + tap;
@@ -58,10 +60,10 @@ class Int8Arithmetic {
     return packed;
   }
 
-  Int8Arithmetic(const QuantizedWeights& packed, const SampleScale& scale)
+  Int8Arithmetic(const Int8Weights& packed, const SampleScale& scale)
       : packed_(packed), scale_(scale) {}
 
-  const Word* weights() const { return packed_.values.get(); }
+  const Int8Weights& packed() const { return packed_; }
 
   void CopyRow(const SlabRow& row, Value* framed) const {
     const Full d;
@@ -71,7 +73,7 @@ class Int8Arithmetic {
     for (int64_t first = 0, pixels; first < row.pixels; first += pixels) {
       // The last piece takes the remainder too, since a thin one is slow to transpose.
       pixels = row.pixels - first < 2 * kLanes ? row.pixels - first : kLanes;
-      Transpose(row.values + first, row.stride, row.channels, pixels, floats, row.channels);
+      row.Copy(first, pixels, floats);
       Value* const target = framed + first * row.channels;
       for (int64_t i = 0, count = pixels * row.channels; i < count; i += kLanes) {
         const auto scaled = hn::Mul(hn::LoadN(d, floats + i, count - i), factor);
@@ -80,8 +82,11 @@ class Int8Arithmetic {
     }
   }
 
-  HWY_NOINLINE void Sample(const SlabPlane<Value> plane, const Samples& tap, int64_t pixels,
-                           Word* HWY_RESTRICT panel) const {
+  HWY_NOINLINE void Sample(const Blends<Value>& blends, int64_t pixels, Panel& rows,
+                           int64_t filled) const {
+    const SlabPlane<Value> plane = blends.plane;
+    const Samples& tap = blends.at;
+    Word* HWY_RESTRICT panel = rows.words[0] + filled / kValuesPerWord;
     const hn::ScalableTag<Value> d;
     const hn::ScalableTag<SampleByte> bytes;
     alignas(kAlignment) Word corners[4][kTilePixels];
@@ -112,27 +117,25 @@ class Int8Arithmetic {
     }
   }
 
+  static SealedPanel<Word> Seal(Panel& panel, int64_t pixels, int64_t /*first*/, int64_t values) {
+    panel.ClearPast(pixels);
+    return {panel.words[0], values / kValuesPerWord};
+  }
+
   // A sum starts at what takes the zero point out of it again.
   void Start(const Output&, const OutputChannels& channels, int64_t padded, Word* row) const {
     std::fill_n(row, padded, 0);
     for (int64_t i = 0; i < channels.count; ++i) row[i] = -ZeroByte() * packed_.sums[channels[i]];
   }
 
-  void Store(const Output& output, const Tile& tile, const Word* sums, int64_t stride,
+  void Store(const Output& output, const Tile& tile, PixelRows<Word> sums,
              const OutputChannels& channels) const {
-    const Full d;
-    alignas(kAlignment) float bias[kBlockChannels], floats[kTilePixels * kLanes];
-    LoadBias(output, channels, stride, bias);
-    for (int64_t first = 0; first < channels.count; first += kLanes) {
-      const OutputChannels part{channels[first], std::min(kLanes, channels.count - first)};
-      const auto weight_steps = hn::LoadN(d, packed_.steps.data() + part.first, part.count);
-      const auto steps = hn::Mul(weight_steps, hn::Set(d, scale_.step));
-      for (int64_t i = 0; i < tile.pixels; ++i) {
-        const auto sum = hn::ConvertTo(d, hn::Load(Words(), sums + i * stride + first));
-        hn::Store(hn::MulAdd(sum, steps, hn::Load(d, bias + first)), d, floats + i * kLanes);
-      }
-      StoreTile(output, tile, floats, kLanes, part);
+    auto* const floats = reinterpret_cast<float*>(sums.values);
+    for (int64_t i = 0; i < tile.pixels * sums.stride; i += kLanes) {
+      hn::Store(hn::ConvertTo(Full(), hn::Load(Words(), sums.values + i)), Full(), floats + i);
     }
+    const Scaling scaling = ScalingOf(output, channels, packed_.steps.data(), scale_.step);
+    StoreTile(output, tile, {floats, sums.stride}, channels, &scaling);
   }
 
  private:
@@ -166,7 +169,7 @@ class Int8Arithmetic {
     }
   }
 
-  const QuantizedWeights& packed_;
+  const Int8Weights& packed_;
   SampleScale scale_;
 };
 

@@ -23,10 +23,29 @@ struct ConvPass {
   const ConvProblem& problem;
   const std::vector<Slab>& slabs;
   const ConvTensors& tensors;
-  const FramedMap& framed;
+  const FramedMap* framed;  // Null where the input is read in place.
   int64_t first_image, images;
-  Output output{tensors.output + first_image * problem.layer.out_channels * problem.out_pixels(),
-                problem.layer.out_channels, problem.out_pixels(), tensors.bias, problem.activation};
+  Output output;
+
+  ConvPass(const LayerProblem& layer, const std::vector<Slab>& its_slabs,
+           const ConvTensors& its_tensors, const FramedMap* map, int64_t first, int64_t count)
+      : problem(layer.conv),
+        slabs(its_slabs),
+        tensors(its_tensors),
+        framed(map),
+        first_image(first),
+        images(count),
+        output{MapsOf(tensors.output, layer.channels_last.y),
+               MapsOf(tensors.residual, layer.channels_last.residual), tensors.bias,
+               layer.activation} {}
+
+ private:
+  template <class T>
+  Maps<T> MapsOf(T* batch, bool is_channels_last) const {
+    const int64_t channels = problem.layer.out_channels, pixels = problem.out_pixels();
+    return {batch ? batch + first_image * channels * pixels : nullptr, channels, pixels,
+            is_channels_last};
+  }
 };
 
 // Locates a tile's samples once for all the slabs of an offset group.
@@ -85,14 +104,14 @@ class TileTaps {
   UpcomingRows LeadingRow(const Slab& slab) const {
     constexpr float kRowsAhead = 5;
     const ConvLayer& layer = pass_.problem.layer;
-    const Frame frame = pass_.framed.frame();
+    const Frame frame = pass_.framed->frame();
     const float row = origin_y_[0] + layer.y.Reach(layer.y.kernel - 1) + kRowsAhead;
     if (!(row >= 0 && row < frame.height)) return {};
     const auto column = static_cast<int32_t>(std::clamp<float>(origin_x_[0], 0, frame.width));
     const int64_t first = frame.Index(static_cast<int32_t>(row), column);
     const int64_t values = std::min(tile_.pixels, frame.pixels() - first) * slab.channels;
-    const int64_t share = values * pass_.framed.value_bytes() / sizeof(float) / layer.taps();
-    return {pass_.framed.At<float>(tile_.image, slab, first), share, layer.taps(), share};
+    const int64_t share = values * pass_.framed->value_bytes() / sizeof(float) / layer.taps();
+    return {pass_.framed->At<float>(tile_.image, slab, first), share, layer.taps(), share};
   }
 
   const float* OffsetsOf(int64_t tap, int64_t pixel) const {
@@ -116,7 +135,7 @@ class TileTaps {
       const Coordinates ys{origin_y_, layer.y.Reach(tap / layer.x.kernel), offset_y};
       const Coordinates xs{origin_x_, layer.x.Reach(tap % layer.x.kernel),
                            offset_y + pass_.problem.out_pixels()};
-      LocateSamples(pass_.framed.frame(), tile_.pixels, ys, xs, mask ? mask : mask_, &taps_[tap]);
+      LocateSamples(pass_.framed->frame(), tile_.pixels, ys, xs, mask ? mask : mask_, &taps_[tap]);
     }
   }
 
@@ -126,6 +145,36 @@ class TileTaps {
   int64_t offset_group_ = -1;
   alignas(kAlignment) float origin_y_[kTilePixels], origin_x_[kTilePixels];
   alignas(kAlignment) float mask_[kTilePixels];  // Ones, or one tap's sigmoids.
+};
+
+// The same for the matrix product, which asks for each tap of each slab in turn.
+template <class Value>
+class DeformedTaps {
+ public:
+  DeformedTaps(Context& context, const ConvPass& pass)
+      : framed_(*pass.framed), taps_(context, pass) {}
+
+  void MoveTo(const Tile& tile) { image_ = tile.image, taps_.MoveTo(tile); }
+
+  HWY_INLINE Blends<Value> At(const Slab& slab, int32_t tap) {
+    if (tap == 0) {
+      plane_ = framed_.PlaneOf<Value>(image_, slab);
+      samples_ = taps_.For(slab), upcoming_ = taps_.After(slab);
+    }
+    upcoming_.PrefetchTap();
+    return {plane_, samples_[tap]};
+  }
+
+  // These taps prefetch for themselves.
+  static UpcomingRows Reads(const Slab&, int32_t /*tap*/, bool /*in_next_tile*/) { return {}; }
+
+ private:
+  const FramedMap& framed_;
+  TileTaps taps_;
+  int64_t image_ = 0;
+  SlabPlane<Value> plane_{};
+  const Samples* samples_ = nullptr;
+  TileTaps::Upcoming upcoming_;
 };
 
 }  // namespace ortdeform::cpu::HWY_NAMESPACE

@@ -21,10 +21,22 @@ struct SlabPlane {
   int64_t channels, row_values;
 };
 
-// One row of a slab of the map, as [channel][pixel].
+struct InputMaps {
+  const float* values;
+  bool is_channels_last;
+};
+
+// One row of a slab of the map, as [channel][pixel] or as [pixel][channel].
 struct SlabRow {
   const float* values;
   int64_t stride, channels, pixels;
+  bool is_channels_last;
+
+  // Writes `count` pixels channels-last.
+  HWY_INLINE void Copy(int64_t first, int64_t count, float* to) const {
+    is_channels_last ? CopyRows(values + first * stride, stride, count, channels, to, channels)
+                     : Transpose(values + first, stride, channels, count, to, channels);
+  }
 };
 
 class FramedMap {
@@ -55,7 +67,7 @@ class FramedMap {
 
   // copy_row(SlabRow, Value*) writes one row channels-last.
   template <class Value, class CopyRow>
-  void Fill(Context& context, const std::vector<Slab>& slabs, const float* x, int64_t first_image,
+  void Fill(Context& context, const std::vector<Slab>& slabs, InputMaps x, int64_t first_image,
             int64_t images, const CopyRow& copy_row) {
     constexpr int64_t kValuesPerTask = 1 << 15;
     const int32_t height = map_.height, width = map_.width;
@@ -68,13 +80,16 @@ class FramedMap {
       const auto first_row = static_cast<int32_t>(task / slab_count % bands * band_rows);
       const auto end_row = static_cast<int32_t>(std::min<int64_t>(first_row + band_rows, height));
       const Slab& slab = slabs[task % slab_count];
-      const float* source =
-          x + ((first_image + image) * map_.channels + slab.first_channel) * pixels;
+      const auto [channel_step, pixel_step] =
+          x.is_channels_last ? std::pair(int64_t{1}, map_.channels) : std::pair(pixels, int64_t{1});
+      const float* source = x.values + (first_image + image) * map_.channels * pixels +
+                            slab.first_channel * channel_step;
       const auto at = [&](int64_t pixel) { return At<Value>(image, slab, pixel); };
 
       if (first_row == 0) std::fill(at(0), at(frame().Index(0, 0)), Value{});
       for (int32_t row = first_row; row < end_row; ++row) {
-        copy_row(SlabRow{source + int64_t{row} * width, pixels, slab.channels, width},
+        copy_row(SlabRow{source + pixel_step * row * width, channel_step * pixel_step,
+                         slab.channels, width, x.is_channels_last},
                  at(frame().Index(row, 0)));
         std::fill_n(at(frame().Index(row, width)), slab.channels, Value{});
       }

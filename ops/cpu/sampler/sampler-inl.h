@@ -60,6 +60,35 @@ HWY_INLINE void Blend(D d, const SlabPlane<float>& plane, const Samples& at, int
   }
 }
 
+// One slab at one tap, for each pixel of a tile.
+template <class Value>
+struct Blends {
+  SlabPlane<Value> plane;
+  const Samples& at;
+};
+
+template <int64_t kStride, size_t kVectors, class D>
+HWY_NOINLINE void BlendRowsBy(D d, const SlabPlane<float> plane, const Samples& at, int64_t pixels,
+                              float* HWY_RESTRICT rows) {
+  for (int64_t i = 0; i < pixels; ++i, rows += kStride) {
+    hn::Vec<D> sample[kVectors];
+    Blend(d, plane, at, i, sample);
+    for (size_t v = 0; v < kVectors; ++v) hn::StoreU(sample[v], d, rows + v * hn::Lanes(d));
+  }
+}
+
+// Fills rows that lie kStride floats apart, and leaves up to a vector of junk after each.
+template <int64_t kStride>
+HWY_INLINE void BlendRows(const Blends<float>& blends, int64_t pixels, float* rows) {
+  SlabPlane<float> part = blends.plane;
+  for (int64_t c = 0; c < part.channels; c += kSlabChannels) {
+    part.values = blends.plane.values + c;
+    WithVectorsFor(part.channels - c, [&](auto d, auto vectors) HWY_ATTR {
+      BlendRowsBy<kStride, decltype(vectors)::value>(d, part, blends.at, pixels, rows + c);
+    });
+  }
+}
+
 }  // namespace ortdeform::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
