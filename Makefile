@@ -16,7 +16,7 @@ test: .venv/installed
 
 bench: demo
 	$(BIN)/python benchmarks/operators.py --chart build/performance.png
-	for name in int8 network scaling training long_life; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in precisions scaling training long_life; do $(BIN)/python benchmarks/$$name.py || exit; done
 	$(BIN)/python benchmarks/large_pictures.py demo-output/detector.onnx
 	$(BIN)/python benchmarks/serving.py demo-output/detector.onnx export/ortdeform_torch/demo/assets/*.jpg
 

@@ -1,42 +1,53 @@
-"""The int8 convolution's speed and error, on inputs that have passed a ReLU."""
+"""Single layers in int16 and int8: speed and error, on inputs that have passed a ReLU."""
 
 from pathlib import Path
+from statistics import geometric_mean
 
-import numpy as np
 import typer
 
-from ortdeform import optimize, session
+from ortdeform import session
 from ortdeform.bench.engines import OURS, PLAIN, convolution_engines, session_engine
+from ortdeform.bench.errors import relative_error
 from ortdeform.bench.layers import STANDARD_LAYERS, Layer, read_layers
 from ortdeform.bench.report import milliseconds, print_markdown, with_progress
 from ortdeform.bench.timing import best_times, describe_machine, timing_options
 from ortdeform.graph.helpers.single_node import single_node_model
+from ortdeform.operators import Precision
+
+MOST_ERROR: dict[Precision, float] = {"int16": 1e-3, "int8": 0.05}
 
 
-def measure(layer: Layer, threads: int, rounds: int) -> list[str]:
+def measure(layer: Layer, threads: int, rounds: int) -> tuple[list[str], list[float]]:
+    """A row of the table, and each precision's speed against the best peer."""
     inputs = layer.random_inputs(after_relu=True)
     model = single_node_model("DeformConv", inputs, layer.attributes(), constants={"W"})
-    model = optimize(model, precision="int8")
-    if all(attribute.name != "int8" for attribute in model.graph.node[0].attribute):
-        return []
     engines = convolution_engines(layer, threads, inputs)
     del engines[PLAIN]
-    engines["int8"] = session_engine(session(model, timing_options(threads)), inputs)
-    exact = engines[OURS]()
-    error = np.linalg.norm(engines["int8"]() - exact) / np.linalg.norm(exact)
+    errors = {}
+    for precision, most in MOST_ERROR.items():
+        opened = session(model, timing_options(threads), precision=precision)
+        engines[precision] = session_engine(opened, inputs)
+        errors[precision] = relative_error(engines[precision](), engines[OURS]())
+        if not errors[precision] < most:
+            raise ValueError(f"{layer.name} has an error of {errors[precision]:.1e} in {precision}")
 
     times = best_times(engines, rounds)
-    ours = times.pop("int8"), times.pop(OURS)
-    peer = min(times.values())
-    return [*map(milliseconds, (*ours, peer)), f"{peer / ours[0]:.2f}x", f"{error:.1%}"]
+    peer = min(time for name, time in times.items() if name not in (OURS, *errors))
+    row = [layer.name, milliseconds(peer), milliseconds(times[OURS])]
+    for precision, error in errors.items():
+        row += [milliseconds(times[precision]), f"{peer / times[precision]:.2f}x"]
+        row += [f"{error:.1e}" if error else "In float32"]
+    return row, [peer / times[precision] for precision in errors]
 
 
 def main(layers: Path = STANDARD_LAYERS, threads: int = 2, rounds: int = 7) -> None:
     timed = with_progress(read_layers(layers), "Timing layers")
-    rows = {layer.name: measure(layer, threads, rounds) for layer in timed}
-    header = ["Milliseconds", "int8", "float32", "Best peer", "Against it", "Relative L2 error"]
-    print_markdown(describe_machine(threads), header, [[k, *row] for k, row in rows.items() if row])
-    print("\nLeft in float32:", ", ".join(name for name, row in rows.items() if not row))
+    rows, ratios = zip(*(measure(layer, threads, rounds) for layer in timed), strict=True)
+    header = ["Milliseconds", "Best peer", "float32"]
+    header += [title for precision in MOST_ERROR for title in (precision, "Speed", "Error")]
+    print_markdown(describe_machine(threads), header, rows)
+    for precision, column in zip(MOST_ERROR, zip(*ratios, strict=True), strict=True):
+        print(f"\nGeometric mean in {precision}: {geometric_mean(column):.2f}x")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,10 @@ from emulator import LARGE, SMALL, Emulator
 from gpu import GPU_BACK_ENDS
 from ortdeform.cli import app
 
-INSTRUCTION_SETS = ortdeform.info().instruction_sets
+# These two differ from the next only in int16, whose tests have them.
+INSTRUCTION_SETS = [
+    name for name in ortdeform.info().instruction_sets if name not in ("cascadelake", "avxvnni")
+]
 EMULATED_DEVICES = {"emulated_small": SMALL, "emulated_large": LARGE}
 
 

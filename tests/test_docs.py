@@ -40,7 +40,9 @@ def readers_folder(demo_model, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if code_in(page, "python") and page.stem != "int8"],  # See test_int8.
+    [
+        page for page in PAGES if code_in(page, "python") and page.stem != "precision"
+    ],  # See test_int8.
     ids=lambda page: page.name,
 )
 def test_the_python(readers_folder, monkeypatch, page):

@@ -5,7 +5,7 @@ import pytest
 
 from cases import RANDOM_CASES, simple_case, simple_conv
 from ortdeform import _kernels
-from ortdeform.operators import OPERATORS
+from ortdeform.operators import ALL_OPERATORS, OPERATORS
 
 
 @pytest.mark.parametrize("outputs", [5, 500])
@@ -51,6 +51,7 @@ def test_the_table_agrees_with_the_kernel_and_the_standard_form(op_type):
 
 def test_the_table_has_each_kernel():
     classes = {name for name, value in vars(_kernels).items() if isinstance(value, type)}
-    assert (
-        {name.removeprefix("Cuda") for name in classes} == OPERATORS.keys() == RANDOM_CASES.keys()
-    )
+    on_cuda = {name.removeprefix("Cuda") for name in classes if name.startswith("Cuda")}
+    assert {name.removeprefix("Cuda") for name in classes} == ALL_OPERATORS.keys()
+    assert on_cuda in (set(), OPERATORS.keys())
+    assert OPERATORS.keys() == RANDOM_CASES.keys()

@@ -7,20 +7,21 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from PIL import Image
-from scipy.spatial import KDTree
 from torch import nn
 from typer.testing import CliRunner
 
 import ortdeform
+from accuracy import aliked_keypoints_kept, ap50
 from cases import Draw, assert_close, conv_case, fused, simple_conv
+from conftest import INSTRUCTION_SETS
 from graphs import all_nodes, op_types, run_stock
 from integer_reference import integer_convolution
 from networks import with_random_offsets
 from ortdeform import _kernels
+from ortdeform.bench.errors import relative_error
 from ortdeform.cli import app
 from ortdeform_torch import DeformConv2d, export
-from ortdeform_torch.demo.evaluate import average_precision, unseen_scenes
+from ortdeform_torch.demo.evaluate import unseen_scenes
 from pages import ROOT, code_in
 
 SEVEN_BIT_WEIGHTS = {"avx512", "avx2", "sse4", "sse2"}
@@ -46,10 +47,6 @@ def wide(**fixed):
     return case.with_inputs(X=case.inputs["X"].clip(min=0), mask=mask, B=None).with_attributes(
         int8=1
     )
-
-
-def error(actual, expected):
-    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -85,7 +82,7 @@ def test_the_largest_sums_neither_saturate_nor_overflow(run_cpu, sign):
 )
 def test_the_error_is_small(run_cpu, change, most):
     case = change(wide())
-    assert 1e-3 < error(run_cpu(case), case.eager()) < most
+    assert 1e-3 < relative_error(run_cpu(case), case.eager()) < most
 
 
 @pytest.mark.parametrize("name", ["X", "mask"])
@@ -164,24 +161,6 @@ def test_export(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["m.onnx"]
 
 
-def forced(path):
-    model = ortdeform.optimize(path)
-    for node in model.graph.node:
-        if node.op_type == "DeformConv":
-            node.attribute.append(onnx.helper.make_attribute("int8", 1))
-    return model
-
-
-def ap50(model, scenes):
-    detector = ortdeform.Detector(model, threshold=0)
-
-    def detect(image):
-        found = detector(image.permute(1, 2, 0).numpy())
-        return {name: torch.from_numpy(array) for name, array in found._asdict().items()}
-
-    return average_precision(detect, scenes)["AP50"]
-
-
 @pytest.fixture(scope="module")
 def scenes():
     return unseen_scenes(300)
@@ -192,7 +171,7 @@ def float_ap50(demo_model, scenes):
     return ap50(demo_model, scenes)
 
 
-@pytest.fixture(params=ortdeform.info().instruction_sets[:2])
+@pytest.fixture(params=INSTRUCTION_SETS[:2])
 def weight_width(request, monkeypatch):
     """The fastest two instruction sets cover both widths of weights, where the machine has both."""
     monkeypatch.setenv("ORTDEFORM_ISA", request.param)
@@ -206,29 +185,17 @@ def test_the_demo_detector_keeps_its_accuracy(weight_width, demo_model, scenes, 
     assert quantised >= float_ap50 - 0.01
 
 
-def strongest_keypoints(scores):
-    is_peak = scores == nn.functional.max_pool2d(torch.from_numpy(scores), 5, 1, 2).numpy()
-    order = np.argsort(-(scores * is_peak), axis=None)[:500]
-    return np.column_stack(np.unravel_index(order, scores.shape[2:]))
-
-
 def test_aliked_keeps_its_keypoints(weight_width, test_data):
-    models = test_data / "models"
-    image = np.float32(Image.open(models / "astronaut.png").convert("RGB")).transpose(2, 0, 1) / 255
-    session = ortdeform.session(forced(models / "aliked-t16.standard.onnx"))
-    (scores,) = session.run(None, {session.get_inputs()[0].name: image[None]})
-    expected = np.load(models / "aliked-t16.scores.npy")
-    distances, _ = KDTree(strongest_keypoints(scores)).query(strongest_keypoints(expected))
-    print(f"{np.mean(distances <= 1):.1%} of the keypoints stay")
-    assert np.mean(distances <= 1) >= 0.95
-    assert np.abs(scores - expected).max() > 1e-4
+    kept, change = aliked_keypoints_kept(test_data, "int8")
+    assert kept >= 0.95
+    assert change > 1e-4
 
 
 def test_the_docs_recipe_composes(demo_model, scenes, float_ap50, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(demo_model, "detector.onnx")
     feeds = ({"image": scene.image.numpy()} for scene in scenes[:8])
-    exec(code_in(ROOT / "docs" / "int8.md", "python"), {"feeds": feeds})
+    exec(code_in(ROOT / "docs" / "precision.md", "python"), {"feeds": feeds})
     model = tmp_path / "quantised.onnx"
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "as-run.onnx"), 3

@@ -16,7 +16,7 @@ from ortdeform_torch.demo.detector import trained_detector
 
 FOLDER = Path(__file__).parents[1] / "stored"
 FILES = sorted(FOLDER.glob("*.onnx"))
-TOLERANCES = {"conv-float16": 5e-3, "conv-int8": 2e-2}
+TOLERANCES = {"conv-float16": 5e-3, "conv-int8": 2e-2, "layers-int16": 3e-4}
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)

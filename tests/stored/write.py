@@ -6,11 +6,14 @@ Users keep such files, so one that a release has written is never written again.
 from pathlib import Path
 
 import numpy as np
+import onnx
 import torch
 from torch import nn
 
 import ortdeform
 import ortdeform_torch as ours
+from fused_cases import roi_align_case
+from graphs import run_stock
 from networks import AllOperators, Function, TorchvisionConv, with_random_offsets
 from ortdeform import Preprocessing
 from ortdeform.detection.masks import Pasting
@@ -27,6 +30,20 @@ def corner(image):
     return {"boxes": boxes, "scores": red / 4, "labels": red.long()}
 
 
+class EachLayer(nn.Module):
+    """In int16, each of the fused operators, with a residual and channels-last maps."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.linear = nn.Conv2d(32, 32, 1), nn.Linear(32, 4)
+        self.deformable = ours.DeformConv2d(32, 32, 1, modulated=True)
+
+    def forward(self, x):
+        first = self.first(x).relu()
+        total = nn.functional.silu(self.deformable(first) + first)
+        return nn.functional.gelu(self.linear(total.permute(0, 2, 3, 1)))
+
+
 def forms():
     x, wide = torch.randn(1, 8, 5, 6), torch.rand(1, 32, 3, 3)
     rois = torch.tensor([[0, 0.7, 1.2, 5.1, 4.3]])
@@ -40,6 +57,7 @@ def forms():
         "conv-computed-weights-and-mask": (computed, (x, *map(torch.randn, shapes)), {}),
         "conv-float16": (TorchvisionConv(8).half(), (x.half(),), {}),
         "conv-int8": (ours.DeformConv2d(32, 16, (1, 2)), (wide,), {"precision": "int8"}),
+        "layers-int16": (EachLayer(), (wide,), {"precision": "int16"}),
         "roi-pool": (ours.DeformRoIPool(8, (2, 3), 0.8), (x, rois), {}),
         "psroi-pool": (ours.DeformPSRoIPool(2, 2, offset_classes=2), (x, rois), {}),
         "detector": (
@@ -68,6 +86,12 @@ def main():
         save_model(model, path, None)
         boxes = ortdeform.session(path).run(None, {"image": (x := np.ones((1, 3, 1, 1), "f"))})[0]
         np.savez(path.with_suffix(".npz"), x, y=boxes)
+    if not (path := FOLDER / "roi-align.onnx").exists():  # As a session may save it.
+        case = roi_align_case(3)
+        case = case.with_inputs(X=case.inputs["X"][:, :1].copy())
+        onnx.save(ortdeform.optimize(case.model()), path)
+        y = run_stock(case.model(domain=""), case.feed())[0]
+        np.savez(path.with_suffix(".npz"), *case.feed().values(), y=y)
     if not (path := FOLDER / "layers.pt").exists():
         model, args = AllOperators().eval(), AllOperators.example(height=8, width=8)
         torch.save({"state": model.state_dict(), "args": args, "result": model(*args)}, path)

@@ -13,8 +13,11 @@ from ortdeform import Preprocessing
 from ortdeform.detection.images import ImageSource, read_image
 from ortdeform.detection.metadata import ClassNames, Metadata, read_class_names
 from ortdeform.detection.resizing import resizer
+from ortdeform.graph import expect_precision, for_anywhere, rewrite
 from ortdeform.library import import_onnxruntime
+from ortdeform.operators import Precision
 from ortdeform.storage.drafts import FilePath, draft_of, expect_writable, unused_data_name
+from ortdeform.storage.models import load_model
 
 from ..exporting.errors import ExportError
 from ..exporting.writing import FileFormat
@@ -55,6 +58,7 @@ def export_detector(
     config: Any = None,
     image: ImageSource | None = None,
     class_names: ClassNames | None = None,
+    precision: Precision = "float32",
     progress: Progress = lambda step: None,
 ) -> DetectorReport:
     """Write a file for `ortdeform.Detector`, once it has given the library's own detections.
@@ -67,6 +71,8 @@ def export_detector(
             config, or Transformers' image processor.
         image: A picture like those that the model is for, to check with.
         class_names: These stand in for the library's, as a list or a file with one on each line.
+        precision: As for `ortdeform.optimize`. The check is made before that step, and a note
+            says what the step does to the detections.
         progress: Is told of each step as it begins.
 
     Raises:
@@ -77,6 +83,7 @@ def export_detector(
     inputs = [Path(file) for file in given if isinstance(file, str | os.PathLike)]
     inputs += [file for folder in inputs for file in folder.glob("*") if file.suffix != ".onnx"]
     expect_writable(path, inputs)
+    expect_precision(precision)
     import_onnxruntime()
     picture, names = None if image is None else read_image(image), read_class_names(class_names)
 
@@ -88,7 +95,9 @@ def export_detector(
     while True:
         try:
             with draft_of(path, inputs) as draft, TemporaryDirectory(dir=draft.parent) as scratch:
-                return _write(detector, Path(path), draft, Path(scratch), picture, progress)
+                return _write(
+                    detector, Path(path), draft, Path(scratch), picture, precision, progress
+                )
         except ExportError as failure:
             if (fixed := detector.at_a_fixed_size(failure)) is None:
                 raise type(failure)(f"{path} was not written: {failure}") from failure.__cause__
@@ -102,6 +111,7 @@ def _write(
     draft: Path,
     scratch: Path,
     picture: Image.Image | None,
+    precision: Precision,
     progress: Progress,
 ) -> DetectorReport:
     progress("Tracing it")
@@ -112,7 +122,8 @@ def _write(
     graph = form.finish(traced, "float32")
     del traced
     threshold = Threshold(graph, detector.threshold)
-    form.save(graph, draft, unused_data_name(path))
+    exact = draft if precision == "float32" else scratch / "exact.onnx"
+    form.save(graph, exact, unused_data_name(path))
 
     def variant(lowest_score: float) -> Path:
         threshold.set(lowest_score)
@@ -120,7 +131,12 @@ def _write(
         return file
 
     check = EndToEndCheck(detector, picture, progress)
-    agreement = check.run(draft, variant)
+    agreement = check.run(exact, variant)
+    if precision != "float32":
+        progress(f"Converting it to {precision}")
+        rewrite(lowered := load_model(exact), for_anywhere(precision))
+        form.save(lowered, draft, unused_data_name(path))
+        check.note_rounding(draft, exact, precision)
     return DetectorReport(
         path,
         detector.library,

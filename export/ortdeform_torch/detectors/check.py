@@ -63,6 +63,16 @@ class EndToEndCheck:
         self.notes += [f"{name} was checked against {used}" for name, used in stand_ins.items()]
         return total
 
+    def note_rounding(self, file: Path, exact: Path, precision: str) -> None:
+        lowered, original, total = _open(file), _open(exact), Agreement()
+        for picture in self._pictures:
+            total += match(_run(lowered, picture), _run(original, picture), picture.size)
+        self.notes.append(
+            f"In {precision}, {total.matched} of {total.matched + total.unmatched} detections "
+            f"stay, with boxes within {total.box_error:.2g} pixels and scores within "
+            f"{total.score_error:.2g}. That precision is for CPU hosts."
+        )
+
     def _compare(self, opened: Detector, picture: Image.Image) -> Agreement:
         """A detection may hang on a tie, which rounding breaks either way. A fault would also show
         with a little grain on the picture, and would change more than rounding does."""

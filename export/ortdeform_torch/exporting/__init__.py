@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,7 +18,7 @@ from ortdeform.operators import Precision
 from ortdeform.storage.drafts import draft_of, expect_writable, unused_data_name
 
 from ..intrusions import one_at_a_time
-from .check import FileCheck, relative_errors
+from .check import FileCheck, convolution_errors, output_errors
 from .dimensions import free_axes
 from .errors import ExportError, ParityError
 from .example import OWN_KERNEL, Example
@@ -46,6 +46,8 @@ class ExportReport:
     """With int8, the relative L2 error that has built up by each convolution, on the example."""
     data_path: Path | None = None
     """The file beside `path` that holds the weights, if there is one."""
+    int16_errors: Mapping[str, float] = field(default_factory=dict)
+    """With int16, the relative L2 error of each output, on the example."""
 
 
 @one_at_a_time()
@@ -84,7 +86,7 @@ def export(
         dynamo: True or False forces an exporter. By default, the first whose file passes is used.
         external_data: Put the weights in `<path>.data`, or in `<path>.1.data` if that exists. A
             model over 2 GB always gets that.
-        precision: `int8` is as for `ortdeform.optimize`. The check is made before that step.
+        precision: As for `ortdeform.optimize`. The check is made before that step.
         preprocessing: What `ortdeform.Detector` must do to a picture before the model gets it.
         class_names: The names of labels 0, 1 and so on, or a file that has one on each line.
         check: False skips running the file.
@@ -123,13 +125,15 @@ def export(
     def attempt(exporter: str, draft: Path, scratch: Path) -> ExportReport:
         traced, data = tracers[exporter](request, scratch), unused_data_name(path)
         write(traced, draft, precision, data)
-        differences, int8_errors = {}, {}
+        differences = {}
+        errors: dict[str, dict[str, float]] = {"int8": {}, "int16": {}}
         if check:
             exact, unfused = draft, scratch / "unfused.onnx"
             write(traced, unfused, None, "unfused.data")
-            if precision == "int8":
+            if precision != "float32":
                 write(traced, exact := scratch / "exact.onnx", "float32", "exact.data")
-                int8_errors = relative_errors(draft, exact, signature)
+                measure = convolution_errors if precision == "int8" else output_errors
+                errors[precision] = measure(draft, exact, signature)
             file = FileCheck(exact, unfused, signature, tolerance)
             differences = run_trials(file, examples, request, exporter == "torchscript")
         data_path = Path(path).with_name(data) if draft.with_name(data).exists() else None
@@ -138,7 +142,15 @@ def export(
                 "The weights are in %s: another model may read the older data", data_path
             )
         references = _references(examples)
-        return ExportReport(Path(path), exporter, differences, references, int8_errors, data_path)
+        return ExportReport(
+            Path(path),
+            exporter,
+            differences,
+            references,
+            errors["int8"],
+            data_path,
+            errors["int16"],
+        )
 
     failures: dict[str, ExportError] = {}
     for name in tracers:

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ortdeform.operators import OPERATORS
+from ortdeform.bench.errors import relative_error
 
 from .check_nodes import DeformableNode, NodeCheck, Values, compare_layer, deformable_nodes
 from .compare import compare_tensors
@@ -118,19 +118,26 @@ class FileCheck:
                 compare_layer(f"the fused {node.name}", *pair, others, self._tolerance)
 
 
-def relative_errors(path: Path, exact: Path, signature: Signature) -> dict[str, float]:
+def output_errors(path: Path, exact: Path, signature: Signature) -> dict[str, float]:
+    """Each output in one file against that in the other, where it has floats and the same shape."""
+    actual, expected = (Runner(file, signature)(signature.inputs) for file in (path, exact))
+    return {
+        name: relative_error(actual[name], values)
+        for name, values in expected.items()
+        if values.dtype.kind == "f" and values.shape == actual[name].shape
+    }
+
+
+def convolution_errors(path: Path, exact: Path, signature: Signature) -> dict[str, float]:
     """The result of each node that may be in int8, in one file, against that in the other."""
-    lowered = (n for n in deformable_nodes(path) if "int8" in OPERATORS[n.op_type].precisions)
+    lowered = (node for node in deformable_nodes(path) if node.op_type == "DeformConv")
     nodes = [node for node in lowered if not node.follows_selection]
     actual, expected = (
         Taps(file, {node.output for node in nodes}, signature)(signature.inputs)
         for file in (path, exact)
     )
-    errors = {}
-    for node in nodes:
-        for ours, theirs in zip(actual[node.output], expected[node.output], strict=False):
-            error = (ours.double() - theirs.double()).norm() / theirs.double().norm().clamp(
-                min=1e-300
-            )
-            errors[node.name] = float(error)
-    return errors
+    return {
+        node.name: relative_error(ours.numpy(), theirs.numpy())
+        for node in nodes
+        for ours, theirs in zip(actual[node.output], expected[node.output], strict=False)
+    }

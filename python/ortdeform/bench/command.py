@@ -20,19 +20,23 @@ from .timing import describe_machine
 def run_bench(
     model: Path | None,
     inputs: Sequence[str],
+    image: Path | None,
     providers: Sequence[Provider],
     threads: int,
     rounds: int,
     json_path: Path | None,
 ) -> None:
-    if model is None and (inputs or providers != [CPU]):
-        raise ValueError(f"{'--input' if inputs else '--provider'} needs a model")
-    sources = [model, *(spec.partition("=")[2] for spec in inputs)]
+    given = {"--input": inputs, "--image": image, "--provider": providers != [CPU]}
+    if model is None and any(given.values()):
+        raise ValueError(f"{next(filter(given.get, given))} needs a model")
+    if inputs and image:
+        raise ValueError("--input and --image both say what the input is: choose one")
+    sources = [model, image, *(spec.partition("=")[2] for spec in inputs)]
     with draft_of(json_path, sources, model) if json_path else contextlib.nullcontext() as draft:
         results: dict[str, Any] = {"machine": describe_machine(threads)}
         print(results["machine"])
         if model:
-            times = time_model(model, inputs, providers, threads, rounds)
+            times = time_model(model, image or inputs, providers, threads, rounds)
             times.print()
             results |= dataclasses.asdict(times)
         else:

@@ -17,6 +17,7 @@ from .poolings import Pooling
 from .timing import timing_options
 
 OURS = "ortdeform"
+STOCK, OPENVINO = "ONNX Runtime", "OpenVINO"
 PLAIN = "plain Conv"
 _FIRST_STOCK_KERNEL = Version("1.25")
 
@@ -32,9 +33,9 @@ def convolution_engines(
     model = single_node_model("DeformConv", inputs, layer.attributes(), domain="", constants={"W"})
     engines = {OURS: session_engine(session(model, timing_options(threads)), inputs)}
     if Version(import_onnxruntime().__version__) >= _FIRST_STOCK_KERNEL:
-        engines["ONNX Runtime"] = stock_engine(model, inputs, threads)
+        engines[STOCK] = stock_engine(model, inputs, threads)
     if find_spec("openvino"):
-        engines["OpenVINO"] = _openvino_convolution(layer, inputs, threads)
+        engines[OPENVINO] = _openvino_convolution(layer, inputs, threads)
     expect_agreement(engines)
 
     plain_inputs = {name: inputs[name] for name in ("X", "W")}
@@ -55,7 +56,7 @@ def pooling_engines(pooling: Pooling, threads: int) -> dict[str, Engine]:
         peer = engines["plain RoiAlign"] = _roi_align(pooling, inputs, threads)
         expect_agreement({OURS: ours({**inputs, "offset": None}), "RoiAlign": peer})
     elif find_spec("openvino"):
-        engines["OpenVINO"] = _openvino_pooling(pooling, inputs, threads)
+        engines[OPENVINO] = _openvino_pooling(pooling, inputs, threads)
         expect_agreement(engines)
     return engines
 
@@ -84,10 +85,15 @@ def openvino_engine(build: Callable[..., Any], inputs: list[Array], threads: int
     import openvino
 
     parameters = [openvino.opset8.parameter(array.shape, np.float32) for array in inputs]
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
-    model = openvino.Model([build(*parameters)], parameters)
-    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    request = openvino_request(openvino.Model([build(*parameters)], parameters), threads)
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+
+
+def openvino_request(model: Any, threads: int) -> Any:
+    import openvino
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    return openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
 
 
 def _openvino_convolution(layer: Layer, inputs: Inputs, threads: int) -> Engine:

@@ -29,6 +29,7 @@ def export(
         Path | None, typer.Option(help="A photo like those that the model is for, to check with.")
     ] = None,
     labels: options.Labels = None,
+    precision: options.Precision = "float32",
 ) -> None:
     """Turn a trained detector into a checked file that `detect` and `serve` take as it is.
 
@@ -47,7 +48,13 @@ def export(
     options.allow_imports_from_here()  # For a config's `custom_imports`.
     try:
         report = export_detector(
-            source, out, checkpoint=checkpoint, image=image, class_names=labels, progress=show
+            source,
+            out,
+            checkpoint=checkpoint,
+            image=image,
+            class_names=labels,
+            precision=precision,
+            progress=show,
         )
     except ExportError as error:
         raise ValueError(error) from error

@@ -10,7 +10,6 @@ import typer
 from ..bench.command import run_bench
 from ..bench.report import print_markdown
 from ..graph.optimizing import optimize_file
-from ..operators import Precision
 from ..runtime import about
 from ..runtime.providers import providers_for
 from . import options
@@ -29,9 +28,7 @@ def info() -> None:
 def optimize(
     source: Annotated[Path, typer.Argument(metavar="IN", help="An ONNX file.")],
     target: Annotated[Path, typer.Argument(metavar="OUT", help="It may be IN.")],
-    precision: Annotated[
-        Precision, typer.Option(help="int8 is faster, and approximate.")
-    ] = "float32",
+    precision: options.Precision = "float32",
     standard: Annotated[
         bool, typer.Option("--standard", help="Write standard operators alone, for other runtimes.")
     ] = False,
@@ -63,6 +60,9 @@ def bench(
         list[str] | None,
         typer.Option("--input", help="NAME=1x3x608x800 for random values, or NAME=FILE.npy."),
     ] = None,
+    image: Annotated[
+        Path | None, typer.Option(help="A picture as the input, prepared as by `detect`.")
+    ] = None,
     provider: options.Provider = "cpu",
     device: options.Device = 0,
     threads: Annotated[int, typer.Option(min=1, max=1024)] = _DEFAULT_THREADS,
@@ -71,5 +71,5 @@ def bench(
         Path | None, typer.Option(help="Also write the times here, in seconds.")
     ] = None,
 ) -> None:
-    """Time a model with and without the plugin, or the standard layers beside their peers."""
-    run_bench(model, inputs or (), providers_for(provider, device), threads, rounds, json)
+    """Time a model in each precision, with its error, or the standard layers, beside the peers."""
+    run_bench(model, inputs or (), image, providers_for(provider, device), threads, rounds, json)

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 from numpy.typing import ArrayLike
 
+from .. import operators
 from ..detection.outputs import Decoder, Outputs
 from ..detection.preprocessing import Preprocessing
 
@@ -18,6 +19,10 @@ Provider = Annotated[str, typer.Option(help="cpu, cuda, or ONNX Runtime's name f
 Device = Annotated[int, typer.Option(min=0, help="The GPU's number.")]
 Threads = Annotated[
     int | None, typer.Option(min=1, max=1024, help="By default, one for each core.")
+]
+Precision = Annotated[
+    operators.Precision,
+    typer.Option(help="On the CPU, int16 is up to twice as fast and close. int8 is coarser."),
 ]
 Labels = Annotated[Path | None, typer.Option(help="Class names, one on each line, from label 0.")]
 MaxPixels = Annotated[int, typer.Option(min=1, help="Larger images are refused.")]

@@ -7,7 +7,7 @@ from typing import Any
 from PIL import Image
 
 from ..library import import_onnxruntime, is_out_of_memory, is_runtime_error, quiet_options
-from ..operators import DOMAIN
+from ..operators import DOMAIN, Precision
 from ..runtime.providers import providers_for
 from ..runtime.sessions import session
 from ..storage.models import ModelSource, NotEditableError, load_model
@@ -32,6 +32,7 @@ class Detector:
         threshold: The lowest score that is returned.
         provider: `cpu`, `cuda`, or ONNX Runtime's name for another provider.
         threads: By default, one for each core.
+        precision: As for `session`.
         preprocessing, class_names: These stand in for what the file's metadata says.
         decode: For outputs other than torchvision's and mmdeploy's. It takes the outputs by name
             and the input's height and width, and returns boxes in its pixels, scores, labels and
@@ -47,6 +48,7 @@ class Detector:
         provider: str = "cpu",
         device: int = 0,
         threads: int | None = None,
+        precision: Precision = "float32",
         preprocessing: Preprocessing | None = None,
         class_names: ClassNames | None = None,
         decode: Decoder | None = None,
@@ -61,7 +63,7 @@ class Detector:
         options = quiet_options(threads or 0)
         # A waiting thread must not spin: other pictures need the cores.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self.session = session(model, options, providers_for(provider, device))
+        self.session = session(model, options, providers_for(provider, device), precision=precision)
         self.threshold, self.max_pixels, self.bit_depth = threshold, max_pixels, bit_depth
         # ONNX Runtime would keep for ever what its largest input needed.
         self._giving_back = import_onnxruntime().RunOptions()

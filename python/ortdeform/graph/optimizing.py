@@ -19,7 +19,8 @@ def optimize(
 
     `model` is a path, bytes or a `ModelProto`. A file's external data is loaded into the result.
     The result also runs without the plugin, or else the `ortdeform` logger says why not.
-    `precision="int8"` lets the wide convolutions compute in integers on the CPU.
+    `precision="int16"` lets all wide layers, plain ones too, compute in integers on the CPU.
+    `"int8"` is coarser and faster, and only for the deformable ones. One may follow the other.
     `standard` gives standard operators alone, for other runtimes.
     """
     editable = load_model(model)

@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, Literal
 
 import onnx
 import onnx_ir as ir
 
-Precision = Literal["float32", "int8"]
+from . import cpu_forms
+
+Precision = Literal["float32", "int16", "int8"]
 
 DOMAIN = "ortdeform"
 DOMAIN_VERSION = 1
@@ -22,34 +24,40 @@ _ANY_VERSION = 1000  # What ONNX Runtime writes for each plugin's domain when it
 class Operator:
     name: str
     inputs: tuple[str, ...]
-    output_shape: Callable[[Mapping[str, Any]], list[Any]]
-    """From the inputs' shapes and the attributes, by name."""
-    precisions: tuple[Precision, ...] = ("float32",)
-    has_short_form: bool = False
-    """Whether other providers do better with its standard form than with our CPU kernel."""
+    form: str | None = field(default=None, kw_only=True)
+    """The text of its standard form, unless that is in a file of its name."""
 
     @functools.cached_property
     def standard_form(self) -> onnx.FunctionProto:
         file = resources.files(__package__) / f"{self.name}.onnxtxt"
-        return onnx.parser.parse_function(file.read_text("utf-8"))
+        return onnx.parser.parse_function(self.form or file.read_text("utf-8"))
+
+
+@dataclass(frozen=True)
+class DeformableOperator(Operator):
+    """One that every back end has, and that PyTorch exports."""
+
+    output_shape: Callable[[Mapping[str, Any]], list[Any]]
+    """From the inputs' shapes and the attributes, by name."""
+    has_short_form: bool = False
+    """Whether other providers do better with its standard form than with our CPU kernel."""
 
 
 OPERATORS = {
     operator.name: operator
     for operator in (
-        Operator(
+        DeformableOperator(
             "DeformConv",
             ("X", "W", "offset", "B", "mask"),
             lambda of: [of["X"][0], of["W"][0], of["offset"][2], of["offset"][3]],
-            precisions=("float32", "int8"),
             has_short_form=True,
         ),
-        Operator(
+        DeformableOperator(
             "DeformRoIPool",
             ("X", "rois", "offset"),
             lambda of: [of["rois"][0], of["X"][1], of["pooled_height"], of["pooled_width"]],
         ),
-        Operator(
+        DeformableOperator(
             "DeformPSRoIPool",
             ("X", "rois", "offset"),
             lambda of: [of["rois"][0], of["output_dim"], of["pooled_size"], of["pooled_size"]],
@@ -57,6 +65,21 @@ OPERATORS = {
     )
 }
 POOLINGS = tuple(name for name, operator in OPERATORS.items() if "rois" in operator.inputs)
+# Only rewrites for the CPU make these.
+CPU_OPERATORS = {
+    operator.name: operator
+    for operator in (
+        Operator(
+            "FusedDeformConv",
+            ("X", "W", "offset", "B", "mask", "residual"),
+            form=cpu_forms.FUSED_DEFORM_CONV,
+        ),
+        Operator("FusedConv", ("X", "W", "B", "residual"), form=cpu_forms.FUSED_CONV),
+        Operator("Linear", ("X", "W", "B", "residual"), form=cpu_forms.LINEAR),
+        Operator("RoiAlign", ("X", "rois", "batch_indices"), form=cpu_forms.ROI_ALIGN),
+    )
+}
+ALL_OPERATORS: dict[str, Operator] = {**OPERATORS, **CPU_OPERATORS}
 
 
 def expect_known_version(model: ir.Model) -> None:

@@ -12,7 +12,7 @@ from ..detection.detector import image_input
 from ..detection.images import MAX_PIXELS
 from ..detection.outputs import find_decoder
 from ..detection.preprocessing import Preprocessing
-from ..graph import for_plugin
+from ..graph import for_plugin, without_cpu_operators
 from ..graph.helpers.reading import input_of, is_ours
 from ..graph.report import Report
 from ..library import library_path, quiet_options
@@ -31,7 +31,8 @@ class Probe:
         self._names: dict[tuple[ir.Value, str], str] = {}
         options = quiet_options()
         options.register_custom_ops_library(library_path())
-        opened = open_rewritten(model, [*for_plugin(), self._instrument], options)
+        passes = [without_cpu_operators, *for_plugin(), self._instrument]
+        opened = open_rewritten(model, passes, options)
 
         self.decode = find_decoder(opened.get_outputs()[: -len(self._names)])
         entry = image_input(model, opened, preprocessing, MAX_PIXELS, self.decode)

@@ -53,6 +53,7 @@ class ProviderRequest:
             raise TypeError(f"providers is a string, expected a list such as [{providers!r}]")
         self._options = dict((e, {}) if isinstance(e, str) else e for e in providers or ())
         self._options.update(zip(list(self._options), provider_options or (), strict=False))
+        self.leading = next((name for name in self._options if name not in _PASSIVE_PROVIDERS), CPU)
         self._has_cuda_kernels = _missing_cuda_kernels(onnxruntime) is None
 
         available = onnxruntime.get_available_providers()
@@ -64,13 +65,12 @@ class ProviderRequest:
 
     def has_plugin_kernels(self) -> bool:
         """Whether the leading provider has them. If not, that is logged."""
-        leading = next((name for name in self._options if name not in _PASSIVE_PROVIDERS), CPU)
-        if leading == CPU or (leading == CUDA and self._has_cuda_kernels):
+        if self.leading == CPU or (self.leading == CUDA and self._has_cuda_kernels):
             return True
         logger.warning(
             "This build has no kernels for %s, which gets standard DeformConv nodes instead. "
             "Deformable pooling goes to a later provider.",
-            leading,
+            self.leading,
         )
         return False
 

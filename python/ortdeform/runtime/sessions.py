@@ -13,8 +13,18 @@ from typing import TYPE_CHECKING, Any
 import onnx
 import onnx_ir as ir
 
-from ..graph import Pass, for_other_providers, for_plugin, rewrite
+from .. import _kernels
+from ..graph import (
+    Pass,
+    expect_precision,
+    for_cpu,
+    for_other_providers,
+    for_plugin,
+    rewrite,
+    without_cpu_operators,
+)
 from ..library import import_onnxruntime, library_path
+from ..operators import Precision
 from ..storage.external_data import copy_data, initializers_of, is_readable, locate_data, tensors_of
 from ..storage.models import (
     ModelSource,
@@ -26,7 +36,7 @@ from ..storage.models import (
     save_model,
     to_proto,
 )
-from .providers import Provider, ProviderRequest, logger
+from .providers import CPU, Provider, ProviderRequest, logger
 from .supplied_weights import supplies_weights
 
 if TYPE_CHECKING:
@@ -38,16 +48,22 @@ def session(
     sess_options: SessionOptions | None = None,
     providers: Sequence[Provider] | None = None,
     provider_options: Sequence[Mapping[str, Any]] | None = None,
+    *,
+    precision: Precision = "float32",
     **kwargs: Any,
 ) -> InferenceSession:
     """Optimize `model`, register the plugin, and open an ordinary `InferenceSession`.
 
-    `model` is a path, bytes or a `ModelProto`, and is not changed. The other arguments are
-    `InferenceSession`'s, and `sess_options` can be used again. A provider that cannot be used is
-    an error, where ONNX Runtime would fall back to the CPU.
+    `model` is a path, bytes or a `ModelProto`, and is not changed. `precision` is as for
+    `optimize`, and needs the CPU. The other arguments are `InferenceSession`'s, and `sess_options`
+    can be used again. A provider that cannot be used is an error, where ONNX Runtime would fall
+    back to the CPU.
     """
+    expect_precision(precision)
     onnxruntime = import_onnxruntime()
     request = ProviderRequest(onnxruntime, providers, provider_options)
+    if precision != "float32" and request.leading != CPU:
+        raise ValueError(f"precision is {precision!r}, which only {CPU} has, not {request.leading}")
     has_plugin_kernels = request.has_plugin_kernels()
     options = sess_options or onnxruntime.SessionOptions()
     options.register_custom_ops_library(library_path())
@@ -72,18 +88,32 @@ def session(
         has_own_weights = sess_options is None or not supplies_weights(options, names)
         if has_own_weights and isinstance(model, str | os.PathLike):
             locate_data(editable, Path(model))
-        passes = for_plugin(has_own_weights) if has_plugin_kernels else for_other_providers()
+        if request.leading == CPU:
+            passes = for_cpu(_worthwhile(precision), has_own_weights)
+        elif has_plugin_kernels:
+            passes = [without_cpu_operators, *for_plugin(may_fold_weights=has_own_weights)]
+        else:
+            passes = for_other_providers()
         changed = rewrite(editable, passes)
         if changed or (isinstance(model, onnx.ModelProto) and is_too_large(editable)):
             opened = _open_edited(editable, model, open_session)
         else:
             opened = open_session(model)
     except NotEditableError as obstacle:
+        if precision != "float32":
+            raise
         if not is_ort_format(model):  # That was converted before it was saved.
             logger.warning("%s. It is opened as it is.", obstacle)
         opened = open_session(model)
     request.expect_started(opened.get_providers())
     return opened
+
+
+def _worthwhile(precision: Precision) -> Precision:
+    if precision == "int16" and not _kernels.gains_from_int16():
+        logger.warning("This processor gains nothing from int16, so the model stays in float32.")
+        return "float32"
+    return precision
 
 
 def open_rewritten(source: ModelSource, passes: Sequence[Pass], *args: Any) -> InferenceSession:

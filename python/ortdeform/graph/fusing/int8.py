@@ -6,7 +6,7 @@ The weights stay in floating point in the file, so it runs as before wherever in
 import onnx_ir as ir
 
 from ... import _kernels
-from ..helpers.reading import convolutions, filters_of, input_of
+from ..helpers.reading import filters_of, input_of, is_convolution, is_ours
 from ..report import Report
 
 # With fewer channels, sampling takes most of the time, and quantising only adds to it.
@@ -16,11 +16,13 @@ _FEWEST_IN_ALL, _FEWEST_FOR_ONE_TAP = 32, 64
 
 def use_int8(model: ir.Model, report: Report) -> bool:
     changed = False
-    for conv in convolutions(model.graph.all_nodes()):
-        if conv.attributes.get_int("int8"):
+    for conv in model.graph.all_nodes():
+        is_deformable = is_convolution(conv) or is_ours(conv, ["FusedDeformConv"])
+        if not is_deformable or conv.attributes.get_int("int8"):
             continue
         if obstacle := _obstacle(conv):
-            report.add("left", conv, f"in floating point: {obstacle}")
+            kept = "in int16" if conv.attributes.get_int("int16") else "in floating point"
+            report.add("left", conv, f"{kept}: {obstacle}")
         else:
             conv.attributes.add(ir.AttrInt64("int8", 1))
             report.add("converted", conv, "to int8")

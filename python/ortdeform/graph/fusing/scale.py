@@ -25,7 +25,7 @@ Affine = tuple[NDArray[Any], NDArray[Any]]
 
 def fuse_scale(conv: ir.Node) -> bool:
     reader = only_reader(conv.outputs[0])
-    if reader is None or conv.attributes.get_int("relu"):
+    if reader is None or conv.attributes.get_int("relu") or conv.op_type == "Linear":
         return False
     # Before the weights are read: that copies them, whenever a session opens.
     if not is_standard(reader, "BatchNormalization", "Mul", "Add"):

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx_ir.passes.common import InlinePass
 
-from ...operators import DOMAIN, OPERATORS
+from ...operators import ALL_OPERATORS, DOMAIN
 
 
 class Inserter:
@@ -36,7 +36,7 @@ class Inserter:
 
 def set_input(node: ir.Node, name: str, value: ir.Value | None) -> None:
     """For one of our operators. Inputs that are left out at the end take no place."""
-    names = OPERATORS[node.op_type].inputs
+    names = ALL_OPERATORS[node.op_type].inputs
     node.resize_inputs(max(len(node.inputs), len(names)))
     node.replace_input_with(names.index(name), value)
     node.resize_inputs(max(index + 1 for index, given in enumerate(node.inputs) if given))
@@ -51,7 +51,7 @@ def make_ours(
     """Turn a node into one of ours, with its name, place and output unchanged."""
     node.domain, node.op_type = DOMAIN, op_type
     node.resize_inputs(0)
-    for name in OPERATORS[op_type].inputs:
+    for name in ALL_OPERATORS[op_type].inputs:
         set_input(node, name, inputs.get(name))
     node.attributes.clear()
     for attribute in ir.convenience.convert_attributes(attributes):
@@ -68,13 +68,13 @@ def replace_constant(node: ir.Node, input_name: str, array: NDArray[Any]) -> Non
     set_input(node, input_name, value)
 
 
-def absorb(node: ir.Node, reader: ir.Node) -> None:
-    """Give `node` the place and the output's name of its only reader, whose work it now does."""
-    output, replaced = node.outputs[0], reader.outputs[0]
-    assert reader.graph is not None
+def absorb(node: ir.Node, *readers: ir.Node) -> None:
+    """Give `node` the last output of the only nodes that follow it, whose work it now does."""
+    output, replaced = node.outputs[0], readers[-1].outputs[0]
+    assert node.graph is not None
     output.name, output.type, output.shape = replaced.name, replaced.type, replaced.shape
     replaced.replace_all_uses_with(output, replace_graph_outputs=True)
-    reader.graph.remove(reader, safe=True)
+    node.graph.remove(readers, safe=True)
 
 
 def inline_functions_holding(model: ir.Model, is_wanted: Callable[[ir.Node], bool]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ...operators import DOMAIN, OPERATORS
+from ...operators import ALL_OPERATORS, DOMAIN
 from ...storage.external_data import is_readable
 
 # What exporters leave between a constant or a shape, and its use.
@@ -38,7 +38,7 @@ def is_convolution(node: ir.Node, domain: str = DOMAIN) -> bool:
     )
 
 
-def is_ours(node: ir.Node, op_types: Collection[str] = OPERATORS) -> bool:
+def is_ours(node: ir.Node, op_types: Collection[str] = ALL_OPERATORS) -> bool:
     return node.domain == DOMAIN and node.op_type in op_types
 
 
@@ -52,7 +52,7 @@ def input_at(node: ir.Node, index: int) -> ir.Value | None:
 
 def input_of(node: ir.Node, name: str) -> ir.Value | None:
     """For one of our operators."""
-    return input_at(node, OPERATORS[node.op_type].inputs.index(name))
+    return input_at(node, ALL_OPERATORS[node.op_type].inputs.index(name))
 
 
 def only_reader(value: ir.Value) -> ir.Node | None:
@@ -77,10 +77,25 @@ def channel_count(value: ir.Value | None) -> int | None:
 
 def filters_of(value: ir.Value | None) -> ir.TensorProtocol | None:
     """A two-dimensional convolution's stored weights, for their shape and type. Nothing is read."""
-    tensor = (
-        ir.convenience.get_const_tensor(value) if value and not value.is_graph_input() else None
-    )
+    source = _source_of(value)
+    tensor = ir.convenience.get_const_tensor(source) if source else None
     return tensor if tensor is not None and len(tensor.shape) == 4 else None
+
+
+def stored_weights(node: ir.Node, value: ir.Value | None) -> ir.TensorProtocol | None:
+    """A float32 tensor that the node's kernel gets as a constant. An outer graph's is not one."""
+    source = _source_of(value)
+    if source is None or source.graph is not node.graph:
+        return None
+    tensor = ir.convenience.get_const_tensor(source)
+    return tensor if tensor is not None and tensor.dtype == ir.DataType.FLOAT else None
+
+
+def _source_of(value: ir.Value | None) -> ir.Value | None:
+    """Exporters share equal weights through Identity. An input's default is not a constant."""
+    while value and (producer := value.producer()) and is_standard(producer, "Identity"):
+        value = producer.inputs[0]
+    return None if value is None or value.is_graph_input() else value
 
 
 def kernel_of(weights: ir.Value | None) -> list[int] | None:

@@ -8,9 +8,9 @@ from collections.abc import Collection
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
-from ...operators import DOMAIN, FIRST_STANDARD_OPSET, OPERATORS, POOLINGS
+from ...operators import ALL_OPERATORS, DOMAIN, FIRST_STANDARD_OPSET, POOLINGS
 from ..helpers.editing import Inserter, inline_functions_holding, set_input
-from ..helpers.reading import constant_of, input_of, is_ours, is_standard
+from ..helpers.reading import constant_of, input_at, input_of, is_ours, is_standard
 from ..report import Report
 from .old_operators import OpsetError
 from .opset import raise_opset
@@ -46,8 +46,8 @@ def add_fallbacks(
         changed |= _complete_pooling(pool, report)
         if opset >= _FIRST_OPSET_WITHOUT_ROI_ALIGN:
             report.add("left", pool, f"ONNX Runtime 1.32 needs the plugin for it at opset {opset}")
-    for op_type in sorted({node.op_type for node in nodes}):
-        form = ir.serde.deserialize_function(OPERATORS[op_type].standard_form)
+    for op_type in sorted(_with_those_called({node.op_type for node in nodes})):
+        form = ir.serde.deserialize_function(ALL_OPERATORS[op_type].standard_form)
         form.opset_imports[""] = model.opset_imports[""]  # It uses nothing that changed after 19.
         present = model.functions.get(form.identifier())
         if present is None or ir.to_proto(present) != ir.to_proto(form):
@@ -55,6 +55,11 @@ def add_fallbacks(
             report.add("added", None, f"a standard form of {op_type}, to run without the plugin")
     model.ir_version = max(model.ir_version, _FIRST_IR_VERSION)
     return changed
+
+
+def _with_those_called(op_types: set[str]) -> set[str]:
+    called = (node for name in op_types for node in ALL_OPERATORS[name].standard_form.node)
+    return op_types | {node.op_type for node in called if node.domain == DOMAIN}
 
 
 def inline_fallbacks(op_types: Collection[str], model: ir.Model, report: Report) -> bool:
@@ -65,10 +70,11 @@ def inline_fallbacks(op_types: Collection[str], model: ir.Model, report: Report)
     for node in nodes:
         report.add("converted", node, "to standard operators")
     users_own = {node for node in model.graph.all_nodes() if is_standard(node, "If")}
+    passed_in = {value for node in nodes for value in node.inputs}
     InlinePass(lambda function: function.domain == DOMAIN and function.name in op_types)(model)
     for node in list(model.graph.all_nodes()):
         if is_standard(node, "If") and node not in users_own:
-            _keep_taken_branch(node)
+            _keep_taken_branch(node, passed_in)
     RemoveUnusedNodesPass()(model)
     if all(node.domain != DOMAIN for node in model.graph.all_nodes()):
         del model.opset_imports[DOMAIN]
@@ -92,16 +98,25 @@ def _complete_pooling(pool: ir.Node, report: Report) -> bool:
     return True
 
 
-def _keep_taken_branch(choice: ir.Node) -> None:
-    graph, (cast,) = choice.graph, choice.predecessors()
+def _keep_taken_branch(choice: ir.Node, passed_in: Collection[ir.Value | None]) -> None:
+    graph, (test,) = choice.graph, choice.predecessors()
     assert graph is not None
-    is_set = bool(constant_of(cast.inputs[0]))
-    branch = choice.attributes["then_branch" if is_set else "else_branch"].as_graph()
+    branch = choice.attributes["then_branch" if _holds(test) else "else_branch"].as_graph()
     nodes, result, replaced = list(branch), branch.outputs.pop(), choice.outputs[0]
     branch.remove(nodes)
     graph.insert_before(choice, nodes)
+    if is_standard(nodes[-1], "Sum"):  # More runtimes fuse an Add.
+        nodes[-1].op_type = "Add"
     if is_standard(nodes[-1], "Identity"):
         result = nodes[-1].inputs[0] or result
-    result.name, result.type, result.shape = replaced.name, replaced.type, replaced.shape
+    if result not in passed_in:  # The function's inputs keep their names.
+        result.name, result.type, result.shape = replaced.name, replaced.type, replaced.shape
     replaced.replace_all_uses_with(result, replace_graph_outputs=True)
     graph.remove(choice, safe=True)
+
+
+def _holds(test: ir.Node) -> bool:
+    if test.op_type == "OptionalHasElement":
+        return input_at(test, 0) is not None
+    setting, *case = map(constant_of, test.inputs)
+    return bool(setting == case[0] if case else setting)
