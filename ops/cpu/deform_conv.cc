@@ -9,8 +9,8 @@
 
 #include "cpu/conv/direct-inl.h"
 #include "cpu/conv/float32-inl.h"
-#include "cpu/conv/int16-inl.h"
 #include "cpu/conv/int8-inl.h"
+#include "cpu/conv/winograd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ortdeform::cpu::HWY_NAMESPACE {
@@ -55,17 +55,29 @@ void Convolve(Context& context, const LayerProblem& problem, const PackedWeights
               });
 }
 
-void ConvolveInInt16(Context& context, const LayerProblem& problem, const Int16Weights& weights,
-                     const ConvTensors& tensors, bool has_vnni) {
+Int16Weights PackForInt16(Context& context, Allocator& memory, const Filters& filters) {
+  const bool is_winograd = SuitsWinograd(filters.layer, filters.is_deformable);
+  return (is_winograd ? PackWinograd : PackInt16)(context, memory, filters);
+}
+
+template <class Pairs>
+void ConvolveByPairs(Context& context, const LayerProblem& problem, const Int16Weights& weights,
+                     const ConvTensors& tensors) {
+  const bool is_winograd = SuitsWinograd(problem.conv.layer, problem.is_deformable);
   ForEachPass(context, problem, weights.slabs, tensors, 0, problem.conv.map.batch,
               [&](const ConvPass& pass) HWY_ATTR {
-                // Without VNNI, AVX-512 is not given int16.
-                if constexpr (HWY_TARGET > HWY_AVX3) {
-                  if (!has_vnni)
-                    return RunGemm(context, pass, Int16Arithmetic<PairProduct>(weights));
-                }
-                RunGemm(context, pass, Int16Arithmetic<VnniPairProduct>(weights));
+                is_winograd ? WinogradConv<Pairs>::Run(context, pass, weights)
+                            : RunGemm(context, pass, Int16Arithmetic<Pairs>(weights));
               });
+}
+
+void ConvolveInInt16(Context& context, const LayerProblem& problem, const Int16Weights& weights,
+                     const ConvTensors& tensors, [[maybe_unused]] bool has_vnni) {
+  // Without VNNI, AVX-512 is not given int16.
+  if constexpr (HWY_TARGET > HWY_AVX3) {
+    if (!has_vnni) return ConvolveByPairs<PairProduct>(context, problem, weights, tensors);
+  }
+  ConvolveByPairs<VnniPairProduct>(context, problem, weights, tensors);
 }
 
 Int8Weights PackInt8(Context& context, Allocator& memory, const Filters& filters) {
@@ -138,7 +150,7 @@ void Convolution::Run(Context& context, const LayerProblem& problem, const ConvT
 
   const Precision precision = has_constant_weights_ ? problem.precision : Precision::kFloat32;
   if (precision == Precision::kInt16 && GainsFromInt16(isa_)) {
-    const auto& packed = int16_weights_.Get(packing_by(ORTDEFORM_FOR_ISA(isa_, PackInt16)));
+    const auto& packed = int16_weights_.Get(packing_by(ORTDEFORM_FOR_ISA(isa_, PackForInt16)));
     ORTDEFORM_FOR_ISA(isa_, ConvolveInInt16)(context, problem, packed, tensors, HasVnni(isa_));
   } else if (precision == Precision::kInt8 &&
              !Int8Obstacle(layer.group_inputs(), layer.offset_group_inputs(), layer.taps())) {

@@ -170,6 +170,25 @@ def test_a_near_miss_is_left(name):
     assert not any("activation" in node.attributes for node in all_nodes(lowered))
 
 
+@pytest.mark.parametrize(
+    ("side", "attributes", "is_converted"),
+    [
+        (2, {"strides": [2, 2]}, True),
+        (4, {"strides": [2, 2], "pads": [1] * 4, "dilations": [1, 1], "group": 1}, True),
+        (6, {"strides": [3, 3], "pads": [0, 2, 4, 0]}, True),
+        (3, {"strides": [2, 2]}, False),
+        (4, {"strides": [2, 4]}, False),
+        (2, {"strides": [2, 2], "output_padding": [1, 1]}, False),
+        (2, {"strides": [2, 2], "group": 2}, False),
+    ],
+)
+def test_a_transposed_convolution(side, attributes, is_converted):
+    g = Graph()
+    bias = g.weights(5 * attributes.get("group", 1)) if side == 2 else None
+    model = g.model(g("ConvTranspose", "X", g.weights(CHANNELS, 5, side, side), bias, **attributes))
+    assert plugin_nodes(in_int16(model)) == ["FusedConv"] * is_converted
+
+
 def residual_block():
     g = Graph()
     first = g("Relu", g.conv("X"))

@@ -1,8 +1,12 @@
 """The int16 convolution as docs/operators.md states it, in plain NumPy."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 SAMPLE_NORM, WEIGHT_NORM, PANEL = 32750, 65500, 256
+INPUT = np.float64([[1, 0, -1, 0], [0, 1, 1, 0], [0, -1, 1, 0], [0, 1, 0, -1]])
+FILTER = np.float64([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2
+OUTPUT = np.float64([[1, 1, 1, 0], [0, 1, -1, -1]])
 
 
 def int16_convolution(conv, slab_channels):
@@ -16,6 +20,32 @@ def int16_convolution(conv, slab_channels):
         for g in range(groups)
     ]
     total = np.concatenate(sums, axis=1).reshape(len(samples), -1, *samples.shape[2:])
+    return np.float32(total + (0 if bias is None else bias[:, None, None]))
+
+
+def suits_winograd(conv):
+    outputs, inputs, *kernel = conv.inputs["W"].shape
+    settings = [conv.attributes[name] for name in ("strides", "dilations", "group")]
+    return [kernel, *settings] == [[3, 3], [1, 1], [1, 1], 1] and 64 <= inputs <= 65536 / outputs
+
+
+def int16_winograd(conv):
+    x, weights, bias = (conv.inputs[name] for name in ("X", "W", "B"))
+    (top, left, *_), (height, width) = conv.attributes["pads"], conv.inputs["offset"].shape[2:]
+    padded = np.pad(x, [(0, 0), (0, 0), (top, 6), (left, 6)])
+    patches = sliding_window_view(padded, (4, 4), (2, 3))[:, :, :height:2, :width:2]
+    terms = np.einsum("ia,ncyxab,jb->ijncyx", INPUT, patches, INPUT)
+    filters = np.einsum("ia,mcab,jb->ijmc", FILTER, weights, FILTER)
+    panels = np.split(np.arange(x.shape[1]), range(PANEL, x.shape[1], PANEL))
+    products = np.reshape(
+        [
+            _group_sums(filters[at], terms[at].reshape(*x.shape[:2], -1), panels)
+            for at in np.ndindex(4, 4)
+        ],
+        (4, 4, len(x), len(weights), *patches.shape[2:4]),
+    )
+    blocks = np.einsum("ai,ijnmyx,bj->nmyaxb", OUTPUT, products, OUTPUT)
+    total = blocks.reshape(*blocks.shape[:2], 2 * blocks.shape[2], -1)[:, :, :height, :width]
     return np.float32(total + (0 if bias is None else bias[:, None, None]))
 
 

@@ -73,9 +73,12 @@ class NodeDrawer {
   }
 
   void Convolution() {
-    const int64_t batch = Int(0, 8) ? Size(1, 3) : 0, groups = OneIn(2) ? Size(3, 40) : 1;
+    const bool is_usual = OneIn(4);  // Wide and 3 x 3, as Winograd's form needs.
+    const int64_t batch = Int(0, 8) ? Size(1, 3) : 0;
+    const int64_t groups = !is_usual && OneIn(2) ? Size(3, 40) : 1;
     const bool is_int8 = OneIn(3), has_logits = OneIn(4), is_narrow = groups > 3;
-    const int64_t inputs = is_int8 ? 4 * Size(2, is_narrow ? 2 : 40) : Size(4, is_narrow ? 8 : 150);
+    const int64_t inputs =
+        64 * is_usual + (is_int8 ? 4 * Size(2, is_narrow ? 2 : 40) : Size(4, is_narrow ? 8 : 150));
     const int64_t outputs = is_narrow ? inputs * Int(1, 2) : Size(20, 150);
     int64_t offset_groups = OneIn(2) ? Size(4, 32) : 1;
     while (groups * inputs % offset_groups) --offset_groups;
@@ -83,6 +86,7 @@ class NodeDrawer {
     Shape kernel, strides, dilations, pads(4), size, out;
     for (int axis = 0; axis < 2; ++axis) {
       kernel.push_back(Size(3, 4)), strides.push_back(Size(1, 4)), dilations.push_back(Size(1, 4));
+      if (is_usual) kernel[axis] = 3, strides[axis] = dilations[axis] = 1;
       const int64_t padding = (pads[axis] = Int(0, 2)) + (pads[axis + 2] = Int(0, 2));
       const int64_t window = dilations[axis] * (kernel[axis] - 1) + 1;
       size.push_back(std::max(Size(5, axis ? 40 : 8), window - padding));

@@ -1,13 +1,14 @@
 """The int16 arithmetic, on each instruction set that has it."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 from cases import Draw, run_in_session, simple_conv
 from fused_cases import LAYERS, layer_case
-from int16_reference import int16_convolution
+from int16_reference import int16_convolution, int16_winograd, suits_winograd
 from ortdeform import _kernels
 from ortdeform.bench.errors import relative_error
 
@@ -25,15 +26,48 @@ def wide(**fixed):
     return replace(conv.with_inputs(B=None), op_type="FusedDeformConv")
 
 
-@pytest.mark.parametrize("seed", range(14))
-@pytest.mark.parametrize("op_type", LAYERS)
-def test_each_instruction_set_agrees_with_the_integer_reference(run, op_type, seed):
-    layer = layer_case(op_type, seed)
-    expected = layer.finish(int16_convolution(layer.conv, 64 if "Deform" in op_type else 256))
+def assert_agrees_with_the_reference(run, layer):
+    is_plain = layer.case.op_type != "FusedDeformConv"
+    if is_plain and suits_winograd(layer.conv):
+        expected, most = layer.finish(int16_winograd(layer.conv)), 4e-4
+    else:
+        expected, most = (
+            layer.finish(int16_convolution(layer.conv, 256 if is_plain else 64)),
+            2.5e-4,
+        )
     actual, rounding = run(layer.case), relative_error(expected, layer.eager())
     # The two round a few values the other way, as their samples differ in the last bit.
     assert relative_error(actual, expected) < 0.25 * rounding + 2e-6
-    assert rounding < 2.5e-4
+    assert rounding < most
+
+
+@pytest.mark.parametrize("seed", range(14))
+@pytest.mark.parametrize("op_type", LAYERS)
+def test_each_instruction_set_agrees_with_the_integer_reference(run, op_type, seed):
+    assert_agrees_with_the_reference(run, layer_case(op_type, seed))
+
+
+def winograd_layer(seed, **fixed):
+    draw = Draw(seed)
+    settings = {"group": 1, "kernel": [3, 3], "strides": [1, 1], "dilations": [1, 1]}
+    widths = {"group_inputs": draw.int(64, 420), "group_outputs": draw.int(1, 150)}
+    layer = layer_case("FusedConv", seed, **{**settings, **widths, **fixed})
+    assert suits_winograd(layer.conv)
+    return layer
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_and_with_that_of_winograds_form(run, seed):
+    assert_agrees_with_the_reference(run, winograd_layer(seed))
+
+
+def test_winograds_form_spreads_a_nan_no_further(run):
+    case = winograd_layer(0, size=[9, 12]).case
+    for place in np.ndindex(2, 2):
+        x = case.inputs["X"].copy()
+        x[0, 4, 4 + place[0], 4 + place[1]] = x[0, 4 + place[0], 4 + place[1], 0] = np.nan
+        actual, exact = (compute(case.with_inputs(X=x)) for compute in (run, run_in_session))
+        np.testing.assert_array_equal(np.isnan(actual), np.isnan(exact))
 
 
 @pytest.mark.parametrize("isa", sorted(set(_kernels.instruction_sets()) - WITH_INT16))
@@ -104,12 +138,14 @@ def test_zeros_stay_zeros(run):
     assert relative_error(actual, run_in_session(case)) < 2.5e-4
 
 
-@pytest.mark.parametrize("op_type", LAYERS[:2])
-def test_neither_the_batch_nor_the_threads_change_a_result(run, op_type):
-    case = layer_case(op_type, 5, batch=3, group=1, group_inputs=80, group_outputs=130).case
+@pytest.mark.parametrize(
+    "make", [*(partial(layer_case, name) for name in LAYERS[:2]), winograd_layer]
+)
+def test_neither_the_batch_nor_the_threads_change_a_result(run, make):
+    case = make(5, batch=3, group=1, group_inputs=80, group_outputs=130).case
     case = case.with_inputs(residual=None).with_attributes(int16=1)
     case.inputs["X"][1] *= 1000
-    kernel = getattr(_kernels, op_type)(case.attributes, [None, case.inputs["W"]])
+    kernel = getattr(_kernels, case.op_type)(case.attributes, [None, case.inputs["W"]])
     alone = [a if a is None or name in ("W", "B") else a[2:] for name, a in case.inputs.items()]
     np.testing.assert_array_equal(kernel([*case.inputs.values()], threads=5)[2:], kernel(alone))
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -19,11 +19,25 @@ Mend = Callable[[], Any] | None
 _CONSTRUCTORS = ("as_tensor", "new_tensor", "tensor")
 
 
+class _Sort(NamedTuple):
+    """Detectors sort all of their scores to keep the best thousand."""
+
+    values: Tensor
+    version: int
+    descending: bool
+    part: int
+    """0 for the sorted values, and 1 for their indices."""
+
+    def head(self, kept: slice) -> Tensor:
+        return self.values.topk(self.values[kept].shape[0], largest=self.descending)[self.part]
+
+
 class MendedTrace(DecisionLog):
     def __init__(self) -> None:
         super().__init__()
         self._views = WeakIdKeyDictionary()  # Each one's base and index.
         self._suppressions = WeakIdKeyDictionary()  # The arguments that each came from.
+        self._sorted = WeakIdKeyDictionary()  # The sort that each came from.
 
     def pass_on(self, func: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if args and (mend := self._mend(func, args, kwargs)):
@@ -34,6 +48,11 @@ class MendedTrace(DecisionLog):
             self._suppressions[result] = args
             return result
         result = super().pass_on(func, *args, **kwargs)
+        if name_of(func) == "sort" and len(args) == 1 and args[0].dim() == 1:
+            for part, tensor in enumerate(result):
+                self._sorted[tensor] = _Sort(
+                    args[0], args[0]._version, kwargs.get("descending", False), part
+                )
         if name_of(func) == "__getitem__" and result is not args[0] and base_of(result) is not None:
             self._views[result] = args
         return result
@@ -50,6 +69,10 @@ class MendedTrace(DecisionLog):
             return lambda: _stacked(args[-1], dtype)
         if not isinstance(first, Tensor) or not self.origin_of(first):
             return None
+        if name == "__getitem__" and first in self._sorted and _is_from_the_start(args[1]):
+            sort = self._sorted[first]
+            if (first._version, sort.values._version) == (0, sort.version):  # Neither has changed.
+                return lambda: sort.head(args[1])
         if name == "squeeze":
             return lambda: _squeezed(*args, **kwargs)
         if is_in_place(name) and first in self._views and hasattr(first, name[:-1]):
@@ -129,6 +152,9 @@ def _stated_in_full(rows: Tensor, sizes: Sequence[Any]) -> list[Any] | None:
     return shape
 
 
+def _is_from_the_start(index: Any) -> bool:
+    return isinstance(index, slice) and index.start is None and index.step is None
+
+
 def _is_a_head(index: Any) -> bool:
-    is_a_slice = isinstance(index, slice) and index.start is None and index.step is None
-    return is_a_slice and isinstance(index.stop, int) and index.stop > 0
+    return _is_from_the_start(index) and isinstance(index.stop, int) and index.stop > 0

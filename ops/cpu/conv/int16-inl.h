@@ -30,24 +30,32 @@ class alignas(kAlignment) Int16Panel {
     Add({blends_[0], kRowFloats, filled + blends.plane.channels, blend_rows_}, 0);
   }
 
+  SealedPanel<int32_t> Seal(int64_t pixels, const float* gains, int64_t values) {
+    return Seal(pieces_, piece_count_, pixels, gains, values);
+  }
+
   // Each of the `values` of a pixel is first multiplied by its gain.
-  HWY_NOINLINE SealedPanel<int32_t> Seal(int64_t pixels, const float* gains, int64_t values) {
-    const int64_t words = WordsFor(values);
-    for (int64_t first = 0; first < pixels; first += kMicroPixels) {
-      float squares[kMicroPixels], factors[kMicroPixels];
-      Gather(first, gains, squares);
-      for (int p = 0; p < kMicroPixels; ++p) {
+  template <class Piece>
+  HWY_NOINLINE SealedPanel<int32_t> Seal(const Piece* pieces, int64_t count, int64_t pixels,
+                                         const float* gains, int64_t values) {
+    const int64_t words = WordsFor(values), rows = RoundUp(pixels, kMicroPixels);
+    for (int64_t first = 0; first < rows; first += kLanes) {
+      const int64_t taken = std::min(kLanes, rows - first);
+      Floats squares[kLanes];
+      for (int64_t p = 0; p < kLanes; ++p) {
+        squares[p] =
+            p < taken ? Gather(pieces, pieces + count, first + p, gains, rows_[p]) : Splat(1);
         if (values < 2 * words) {
           for (int v = 0; v < 2; ++v) hn::StoreU(Splat(0), Full(), rows_[p] + values + v * kLanes);
         }
-        factors[p] = Normalise(rows_[p], 2 * words, squares[p], steps_[first + p]);
       }
-      for (int64_t word = 0; word < words; word += kLanes) {
-        HWY_UNROLL(6)
-        for (int p = 0; p < kMicroPixels; ++p) {
+      alignas(kAlignment) float factors[kLanes];
+      Normalise(squares, 2 * words, factors, steps_ + first);
+      for (int64_t p = 0; p < taken; ++p) {
+        const Floats factor = Splat(factors[p]);
+        for (int64_t word = 0; word < words; word += kLanes) {
           const float* low = rows_[p] + 2 * word;
-          hn::Store(RoundToPairs(hn::Load(Full(), low), hn::Load(Full(), low + kLanes),
-                                 Splat(factors[p])),
+          hn::Store(RoundToPairs(hn::Load(Full(), low), hn::Load(Full(), low + kLanes), factor),
                     Words(), words_[first + p] + word);
         }
       }
@@ -58,39 +66,43 @@ class alignas(kAlignment) Int16Panel {
  private:
   // The slack takes overruns, and keeps rows in different cache sets.
   static constexpr int64_t kRowFloats = kPanelValues + 48;
+  static_assert(kTilePixels % kLanes == 0);
 
-  // Fills `rows_` for the pixels from `first`, and sums each one's squares.
-  HWY_INLINE void Gather(int64_t first, const float* gains, float (&squares)[kMicroPixels]) {
-    Floats sums[kMicroPixels];
-    for (Floats& sum : sums) sum = Splat(0);
-    int64_t filled = 0;
-    for (const Copies* piece = pieces_; piece != pieces_ + piece_count_; ++piece) {
-      const float* sources[kMicroPixels];
-      for (int p = 0; p < kMicroPixels; ++p) sources[p] = piece->Row(first + p);
-      ForEachVector(piece->channels, [&](int64_t c, auto load, auto) HWY_ATTR {
-        const Floats gain = load(gains + filled + c);
-        HWY_UNROLL(6)
-        for (int p = 0; p < kMicroPixels; ++p) {
-          const Floats value = hn::Mul(load(sources[p] + c), gain);
-          sums[p] = hn::MulAdd(value, value, sums[p]);
-          hn::StoreU(value, Full(), rows_[p] + filled + c);
-        }
+  // Fills one pixel's row. The result's lanes add up to its squares.
+  template <class Piece>
+  static HWY_INLINE Floats Gather(const Piece* piece, const Piece* end, int64_t pixel,
+                                  const float* gains, float* row) {
+    Floats squares = Splat(0);
+    for (; piece != end; ++piece) {
+      const int64_t channels = piece->channels;
+      const auto read = piece->Reader(pixel);
+      ForEachVector(channels, [&](int64_t c, auto load, auto) HWY_ATTR {
+        const Floats value = hn::Mul(read(c, load), load(gains + c));
+        squares = hn::MulAdd(value, value, squares);
+        hn::StoreU(value, Full(), row + c);
       });
-      filled += piece->channels;
+      gains += channels, row += channels;
     }
-    HWY_UNROLL(6)
-    for (int p = 0; p < kMicroPixels; ++p) squares[p] = hn::ReduceSum(Full(), sums[p]);
+    return squares;
   }
 
-  // Returns what brings the row to its norm, and sets what undoes that.
-  static HWY_INLINE float Normalise(float* row, int64_t count, float squares, float& step) {
-    if (HWY_UNLIKELY(!(squares > 1e-24f && squares < 1e36f))) {
-      step = NormaliseExtreme(row, count);
-      return 1;
+  // For each of `rows_`, sets the factor that brings it to its norm, and the step that undoes that.
+  HWY_INLINE void Normalise(Floats (&squares)[kLanes], int64_t count, float* factors,
+                            float* steps) {
+    const Full d;
+    TransposeSquare(d, squares);
+    for (int64_t half = kLanes / 2; half > 0; half /= 2) {
+      for (int64_t i = 0; i < half; ++i) squares[i] = hn::Add(squares[i], squares[i + half]);
     }
-    const float norm = hn::GetLane(hn::Sqrt(hn::Set(hn::CappedTag<float, 1>(), squares)));
-    step = norm * (1 / (kSampleNorm * kStepShift));
-    return kSampleNorm / norm;
+    const Floats norms = hn::Sqrt(squares[0]);
+    hn::Store(hn::Div(Splat(kSampleNorm), norms), d, factors);
+    hn::Store(hn::Mul(norms, Splat(1 / (kSampleNorm * kStepShift))), d, steps);
+    const auto is_usual = hn::And(hn::Gt(norms, Splat(1e-12f)), hn::Lt(norms, Splat(1e18f)));
+    if (HWY_LIKELY(hn::AllTrue(d, is_usual))) return;
+    hn::Store(hn::IfThenElseZero(is_usual, hn::Load(d, factors)), d, factors);
+    for (int64_t p = 0; p < kLanes; ++p) {
+      if (factors[p] == 0) factors[p] = 1, steps[p] = NormaliseExtreme(rows_[p], count);
+    }
   }
 
   // For a row whose squares float32 cannot hold. One that is not finite gets NaN as its step.
@@ -110,7 +122,7 @@ class alignas(kAlignment) Int16Panel {
 
   int32_t words_[kTilePixels][kPanelStride];
   float steps_[kTilePixels];
-  float rows_[kMicroPixels][kRowFloats], blends_[kTilePixels][kRowFloats];
+  float rows_[kLanes][kRowFloats], blends_[kTilePixels][kRowFloats];
   int32_t blend_rows_[kTilePixels];
   Copies pieces_[kPanelValues];
   int64_t piece_count_;

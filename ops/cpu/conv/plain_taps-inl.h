@@ -24,20 +24,29 @@ struct Copies {
     alignas(kAlignment) static constexpr float kZeros[kPlainSlabChannels] = {};
     return pixels[i] < 0 ? kZeros : values + pixels[i] * stride;
   }
+
+  // A function from a channel, and ForEachVector's `load`, to that pixel's values.
+  HWY_INLINE auto Reader(int64_t i) const {
+    return [row = Row(i)](int64_t c, auto load) HWY_ATTR { return load(row + c); };
+  }
 };
 
 // Reads a channels-last input in place, and any other from its framed copy.
 class PlainTaps {
  public:
-  PlainTaps(Context& context, const ConvPass& pass)
+  PlainTaps(Context& context, const ConvPass& pass) : PlainTaps(context, pass, pass.problem) {}
+
+  // With the windows of another problem on the same input.
+  PlainTaps(Context& context, const ConvPass& pass, const ConvProblem& problem)
       : pass_(pass),
+        problem_(problem),
         pitch_(pass.framed ? pass.framed->frame().pitch() : pass.problem.map.width),
-        pixels_(Allocate<int32_t>(context, pass.problem.layer.taps() * kTilePixels)) {}
+        pixels_(Allocate<int32_t>(context, problem.layer.taps() * kTilePixels)) {}
 
   void MoveTo(const Tile& tile) {
-    const ConvLayer& layer = pass_.problem.layer;
-    const FeatureMap map = pass_.problem.map;
-    const int64_t out_width = pass_.problem.out_width;
+    const ConvLayer& layer = problem_.layer;
+    const FeatureMap map = problem_.map;
+    const int64_t out_width = problem_.out_width;
     tile_ = tile;
     int32_t tops[kTilePixels], lefts[kTilePixels];
     int64_t row = tile.first_pixel / out_width, column = tile.first_pixel % out_width;
@@ -59,7 +68,7 @@ class PlainTaps {
   }
 
   Copies At(const Slab& slab, int32_t tap) const {
-    const FeatureMap& map = pass_.problem.map;
+    const FeatureMap& map = problem_.map;
     const int32_t* pixels = pixels_.get() + tap * kTilePixels;
     if (const FramedMap* framed = pass_.framed) {
       const float* values = framed->At<float>(tile_.image, slab, framed->frame().Index(0, 0));
@@ -74,8 +83,8 @@ class PlainTaps {
   UpcomingRows Reads(const Slab& slab, int32_t tap, bool in_next_tile) const {
     const Copies copies = At(slab, tap);
     const auto [down, across] = ReachOf(tap);
-    const int64_t stride = pass_.problem.layer.x.stride;
-    const int64_t end = int64_t{pass_.problem.map.height - 1} * pitch_ + pass_.problem.map.width;
+    const int64_t stride = problem_.layer.x.stride;
+    const int64_t end = int64_t{problem_.map.height - 1} * pitch_ + problem_.map.width;
     const int64_t first = std::clamp<int64_t>(
         corner_ + int64_t{down} * pitch_ + across + in_next_tile * tile_.pixels * stride, 0,
         end - 1);
@@ -85,11 +94,12 @@ class PlainTaps {
 
  private:
   std::pair<int32_t, int32_t> ReachOf(int32_t tap) const {
-    const ConvLayer& layer = pass_.problem.layer;
+    const ConvLayer& layer = problem_.layer;
     return {tap / layer.x.kernel * layer.y.dilation, tap % layer.x.kernel * layer.x.dilation};
   }
 
   const ConvPass& pass_;
+  const ConvProblem& problem_;
   int32_t pitch_;
   Buffer<int32_t> pixels_;  // [tap][pixel of the tile]
   Tile tile_{};

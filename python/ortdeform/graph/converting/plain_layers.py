@@ -12,7 +12,7 @@ from ..helpers.reading import input_at, is_standard, stored_weights, window_of
 
 _WINDOW_ATTRIBUTES = ("dilations", "group", "kernel_shape", "pads", "strides")
 # With fewer, gathering and rounding the inputs costs what the narrower product saves.
-_FEWEST_INPUTS, _FEWEST_OUTPUTS_IN_A_GROUP = 16, 16
+FEWEST_INPUTS, _FEWEST_OUTPUTS_IN_A_GROUP = 16, 16
 
 
 def convert_plain_layer(node: ir.Node) -> bool:
@@ -27,7 +27,7 @@ def convert_plain_layer(node: ir.Node) -> bool:
 
 def _convert_conv(conv: ir.Node, shape: Sequence[int]) -> bool:
     groups = conv.attributes.get_int("group", 1)
-    if len(shape) != 4 or window_of(conv) is None or shape[1] < _FEWEST_INPUTS:
+    if len(shape) != 4 or window_of(conv) is None or shape[1] < FEWEST_INPUTS:
         return False
     if groups > 1 and shape[0] < groups * _FEWEST_OUTPUTS_IN_A_GROUP:
         return False
@@ -46,7 +46,7 @@ def _convert_product(product: ir.Node, shape: Sequence[int]) -> bool:
     if len(shape) != 2 or scales != (1, 1) or settings.get_int("transA"):
         return False
     channels, outputs = shape[::-1] if is_transposed else shape
-    if channels < _FEWEST_INPUTS:
+    if channels < FEWEST_INPUTS:
         return False
     bias = stored_weights(product, addend)
     is_bias = bias is not None and bias.shape.numpy() == (outputs,)

@@ -13,6 +13,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from ...operators import DOMAIN, DOMAIN_VERSION
 from ...operators.cpu_forms import Activation
 from ..converting.plain_layers import convert_plain_layer
+from ..converting.transposed_conv import split_into_phases
 from ..helpers.editing import inline_functions_holding
 from ..helpers.reading import input_of, is_convolution, is_standard, stored_weights
 from ..helpers.shapes import infer_shapes
@@ -24,12 +25,14 @@ from .scale import fuse_scale
 
 # With fewer, a deformable layer's time goes into sampling, and rounding only adds to it.
 _FEWEST_INPUTS, _FEWEST_OUTPUTS = 16, 32
-_PLAIN = ("Conv", "Gemm", "MatMul")
+_PLAIN = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def use_int16(model: ir.Model, report: Report, may_fold_weights: bool = True) -> bool:
     inline_functions_holding(model, lambda node: is_standard(node, *_PLAIN))
     infer_shapes(model)  # ONNX Runtime cannot, through our nodes.
+    for node in list(model.graph.all_nodes()) if may_fold_weights else ():
+        split_into_phases(node, model.opset_imports.get("", 0))
     nodes = model.graph.all_nodes()
     layers = [node for node in nodes if _convert_deformable(node, report) or _convert_plain(node)]
     if not layers:

@@ -58,23 +58,32 @@ def make_ours(
         node.attributes.add(attribute)
 
 
-def replace_constant(node: ir.Node, input_name: str, array: NDArray[Any]) -> None:
-    """Give the node a new tensor as that input, because another node may share the old one."""
+def new_constant(node: ir.Node, array: NDArray[Any]) -> ir.Value:
     assert node.graph is not None
     names = (f"{node.outputs[0].name}/folded_{number}" for number in itertools.count())
     name = next(name for name in names if name not in node.graph.initializers)
     value = ir.val(name, const_value=ir.tensor(array))
     node.graph.register_initializer(value)
-    set_input(node, input_name, value)
+    return value
+
+
+def replace_constant(node: ir.Node, input_name: str, array: NDArray[Any]) -> None:
+    """Give the node a new tensor as that input, because another node may share the old one."""
+    set_input(node, input_name, new_constant(node, array))
+
+
+def replace_nodes(result: ir.Value, *nodes: ir.Node) -> None:
+    """`result` gets the name and the readers of the last node's output, and the nodes go."""
+    replaced, graph = nodes[-1].outputs[0], nodes[-1].graph
+    assert graph is not None
+    result.name, result.type, result.shape = replaced.name, replaced.type, replaced.shape
+    replaced.replace_all_uses_with(result, replace_graph_outputs=True)
+    graph.remove(nodes, safe=True)
 
 
 def absorb(node: ir.Node, *readers: ir.Node) -> None:
-    """Give `node` the last output of the only nodes that follow it, whose work it now does."""
-    output, replaced = node.outputs[0], readers[-1].outputs[0]
-    assert node.graph is not None
-    output.name, output.type, output.shape = replaced.name, replaced.type, replaced.shape
-    replaced.replace_all_uses_with(output, replace_graph_outputs=True)
-    node.graph.remove(readers, safe=True)
+    """`node` now does the work of the only nodes that follow it."""
+    replace_nodes(node.outputs[0], *readers)
 
 
 def inline_functions_holding(model: ir.Model, is_wanted: Callable[[ir.Node], bool]) -> None:
