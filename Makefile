@@ -6,7 +6,7 @@ PYTHON_SOURCES := $(shell find python export -name '*.py' -o -name '*.onnxtxt' -
 SOURCES := pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(NATIVE_SOURCES) $(PYTHON_SOURCES)
 found = $$(sed -n 's/^$(1)_INCLUDE_DIR:PATH=//p' build/find-headers/CMakeCache.txt)
 
-.PHONY: demo test bench dist headers lint format
+.PHONY: demo test bench bench-networks dist headers lint format
 
 demo: .venv/installed
 	$(BIN)/ortdeform demo
@@ -19,6 +19,15 @@ bench: demo
 	for name in precisions scaling training long_life; do $(BIN)/python benchmarks/$$name.py || exit; done
 	$(BIN)/python benchmarks/large_pictures.py demo-output/detector.onnx
 	$(BIN)/python benchmarks/serving.py demo-output/detector.onnx export/ortdeform_torch/demo/assets/*.jpg
+
+bench-networks: .venv/installed build/networks/exported
+	for set in tuned unseen; do $(BIN)/python benchmarks/network.py build/networks/$$set/*.onnx || exit; done
+	$(BIN)/python benchmarks/opening.py build/networks/tuned/*.onnx
+
+build/networks/exported: | .venv/installed build/mmcv/installed
+	$(BIN)/python benchmarks/network_models.py $(@D)
+	PYTHONPATH=tests/helpers build/mmcv/bin/python tests/libraries/export_mmdetection.py $(@D)/tuned
+	touch $@
 
 # A source archive, and from it a wheel that other machines can install.
 dist: .venv/installed

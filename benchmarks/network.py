@@ -1,4 +1,4 @@
-"""Whole networks in each precision, beside the peers. `make networks` exports ours."""
+"""Whole networks in each precision, beside the peers. `make bench-networks` runs ours."""
 
 import tempfile
 from pathlib import Path

@@ -36,6 +36,7 @@ def residual_backbone(model: nn.Module) -> nn.Module:
     """With DCNv2 in stages 3 to 5, and with small residual gains, as after training."""
     layers = list(model.children())[:-2]
     for block in (block for stage in layers[-3:] for block in stage.children()):
+        assert isinstance(block.conv2, nn.Conv2d)
         block.conv2 = deformable(block.conv2)
     for name, parameter in model.named_parameters():
         if name.endswith("bn3.weight"):

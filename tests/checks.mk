@@ -47,7 +47,7 @@ test-platforms: test-runtimes test-oldest test-arm
 	$(BIN)/pytest tests/platforms/test_processors.py
 
 RUNTIMES := 1.17.3 1.20.1 1.23.2 1.25.0
-OPERATOR_TESTS := $(addprefix tests/ops/test_,parity.py odd_values.py refusals.py int8.py)
+OPERATOR_TESTS := $(addprefix tests/ops/test_,parity.py odd_values.py refusals.py int8.py fused_layers.py)
 FILE_TESTS := tests/storage/test_stored.py tests/platforms/test_written_files.py
 # The others need no ONNX Runtime, or need its own DeformConv or its newest quantiser.
 ON_ANY_RUNTIME := not (emulated or stock or composes or keeps_its)
@@ -60,7 +60,7 @@ test-runtimes: .venv/installed $(addprefix build/onnxruntime-,1.16.3 $(RUNTIMES)
 	done
 
 # These test the kernels, which no Python package changes.
-NOT_ON_THE_OLDEST := cmake cuda_build cuda_kernels parity odd_values int8 refusals references
+NOT_ON_THE_OLDEST := cmake cuda_build cuda_kernels parity odd_values int8 int16 refusals references
 
 test-oldest: build/oldest/installed
 	LD_LIBRARY_PATH=$(CURDIR)/build/oldest/lib OMP_NUM_THREADS=1 \

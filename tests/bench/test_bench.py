@@ -6,13 +6,17 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 from typer.testing import CliRunner
 
 from cases import fused, simple_conv, simple_pooling
+from ortdeform import _kernels
 from ortdeform.bench import command
+from ortdeform.bench.errors import BoxError
 from ortdeform.bench.layers import read_layers
 from ortdeform.bench.poolings import POOLINGS
 from ortdeform.cli import app
+from pictures import SCENES
 
 
 @pytest.fixture
@@ -43,6 +47,39 @@ def test_a_model_with_and_without_the_plugin(bench):
     (node,) = times["nodes"]
     assert (node["name"], node["op_type"], node["share"]) == ("a|b [red]", "DeformConv", 1)
     assert r"| a\|b [red] | DeformConv |" in result.stdout
+
+
+def test_each_precision_with_its_error(bench):
+    onnx.save(
+        simple_conv(group_inputs=64, group_outputs=32, constants=("W", "B")).model(), "m.onnx"
+    )
+    result, times = bench("m.onnx")
+    errors = {name: engine["error"]["relative"] for name, engine in times["engines"].items()}
+    assert errors["ONNX Runtime"] == 0
+    assert max(errors["ortdeform"], errors["OpenVINO"]) < 1e-5 < 1e-3 < errors["ortdeform, int8"]
+    if _kernels.gains_from_int16():
+        assert 1e-5 < errors["ortdeform, int16"] < 2.5e-4
+    assert all(f"| {name} " in result.stdout for name in errors)
+
+
+def test_a_detector_on_a_picture(bench, demo_model):
+    result, times = bench(str(demo_model), "--image", str(SCENES[0]))
+    assert times["inputs"] == {"image": [3, *Image.open(SCENES[0]).size[::-1]]}
+    error = times["engines"]["ortdeform"]["error"]
+    assert error["kept"] == error["boxes"] > 0
+    assert f"{error['boxes']} boxes, within" in result.stdout
+
+
+def test_boxes_are_compared_by_label_and_not_by_rank():
+    def found(labels, *corners):
+        boxes = np.float32([[x, x, x + 9, x + 9] for x in corners])
+        return {"boxes": boxes, "scores": np.ones(len(boxes)), "labels": np.array(labels)}
+
+    def decode(outputs, size):
+        return list(outputs.values())
+
+    actual, expected = found([1, 0, 0], 20.25, 0, 40), found([0, 1, 2, 0], 0, 20, 40, 60)
+    assert BoxError.between(actual, expected, decode, (99, 99)) == BoxError(4, 2, 0.25)
 
 
 def test_a_model_that_only_the_plugin_can_run(bench):
@@ -83,6 +120,9 @@ def test_the_standard_layers(bench, monkeypatch):
         (["m.onnx", "--json", "m.onnx"], "would overwrite an input"),
         (["m.onnx", "--json", "nowhere/out.json"], "in a folder that exists"),
         (["--input", "X=1"], "--input needs a model"),
+        (["--image", "a.jpg"], "--image needs a model"),
+        (["m.onnx", "--image", "a.jpg", "--input", "X=1"], "choose one"),
+        (["m.onnx", "--image", "a.jpg"], "expected one input"),
     ],
 )
 def test_bad_arguments_give_one_line(bench, arguments, message):

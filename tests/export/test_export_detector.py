@@ -11,10 +11,16 @@ from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredic
 from torchvision.transforms.functional import to_tensor
 
 import ortdeform
-from graphs import plugin_nodes
+from graphs import all_nodes, plugin_nodes
 from networks import drift
 from ortdeform_torch import DeformConv2d, ExportError, ParityError, export, export_detector
-from whole_detectors import assert_same_detections, run_export, with_lively_weights
+from whole_detectors import (
+    assert_same_detections,
+    compare,
+    inference_of,
+    run_export,
+    with_lively_weights,
+)
 
 SIZES = {"min_size": 96, "max_size": 160}
 
@@ -158,3 +164,27 @@ def test_the_commands_errors(line, cause, tmp_path, monkeypatch):
     torch.save(nn.Linear(2, 2).state_dict(), "epoch.pth")
     assert cause in run_export(*line.split(), status=1).stderr.splitlines()[-1]
     assert sorted(file.name for file in tmp_path.iterdir()) == ["config.py", "epoch.pth"]
+
+
+def test_a_lower_precision_is_applied_after_the_check(tmp_path):
+    model, path = fcos(), tmp_path / "detector.onnx"
+    report = export_detector(model, path, precision="int16")
+    assert set(plugin_nodes(path)) == {"FusedConv", "FusedDeformConv"}
+    assert report.notes[-1].startswith("In int16, ")
+    assert [file.name for file in tmp_path.iterdir()] == [path.name]
+    result = compare(inference_of(path), lambda picture: infer(model, picture))
+    assert result.unmatched <= result.detections // 10
+
+
+@pytest.mark.parametrize("is_changed", [False, True])
+def test_only_the_kept_part_of_a_list_is_sorted(tmp_path, is_changed):
+    def plus_the_largest(x):
+        values, places = (listed := x.flatten().clone()).sort(descending=True)
+        if is_changed:
+            listed[0] = values[1] = 9
+        return x + 0.01 * (values[:5].sum() + listed[places[:5]].sum())
+
+    export_detector(fcos(plus_the_largest), path := tmp_path / "detector.onnx")
+    first = next(node for node in all_nodes(path) if node.op_type == "TopK")
+    is_cut = any(reader.op_type == "Slice" for reader in first.outputs[1].consumers())
+    assert is_cut == is_changed

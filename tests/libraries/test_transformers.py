@@ -104,6 +104,12 @@ def test_the_trained_detr_from_its_name_to_a_served_answer(tmp_path):
     processor = transformers.AutoImageProcessor.from_pretrained(name)
     assert_same_detections(path, lambda picture: infer(model, processor, picture))
 
+    exact, fast = (ortdeform.Detector(path, precision=name) for name in ("float32", "int16"))
+    for photograph in unseen_photographs():
+        move = np.abs(fast(photograph).boxes - exact(photograph).boxes).max()
+        print(f"In int16, boxes move by {move:.2g} pixels")
+        assert move < 0.1
+
 
 def test_a_model_that_cannot_have_free_sizes_gets_a_fixed_one(tmp_path):
     model, processor = saved("Deformable DETR", tmp_path)
