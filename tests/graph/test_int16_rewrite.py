@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import tempfile
 
 import numpy as np
 import onnx
@@ -242,6 +243,15 @@ def test_other_providers_get_standard_layers_back(passes, ours):
     assert_same(run_stock(restored, FEED), run_stock(residual_block(), FEED), 1e-5)
 
 
+@pytest.mark.parametrize(("width", "converted"), [(32, 1), (256, 3)])
+def test_only_wide_layers_are_converted_beside_a_depthwise_one(width, converted):
+    g = Graph()
+    x = g("Relu", g.conv("X", width))
+    for shape, group in (((width, width), 1), ((width, 1), width), ((width, width), 1)):
+        x = g("Relu", g("Conv", x, g.weights(*shape, 1, 1, fan_in=shape[1]), group=group))
+    assert plugin_nodes(in_int16(g.model(x))) == ["FusedConv"] * converted
+
+
 def test_layers_that_would_not_gain_or_whose_weights_may_change_are_left():
     g = Graph()
     depthwise = g("Conv", "X", g.weights(CHANNELS, 1, 1, 1), group=CHANNELS)
@@ -265,6 +275,17 @@ def test_a_session_in_int16_uses_the_weights_that_its_options_supply():
     (actual,) = ortdeform.session(model, options, precision="int16").run(None, FEED)
     assert 1e-6 < relative_error(actual, 2 * FEED["X"]) < 1e-3
     del value
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_session_leaves_no_temporary_file_and_needs_none(tmp_path, monkeypatch, is_saved):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    options, saved = onnxruntime.SessionOptions(), tmp_path / "saved.onnx"
+    options.optimized_model_filepath, options.log_severity_level = str(saved) * is_saved, 3
+    sessions = [ortdeform.session(residual_block(), options, precision="int16")]
+    assert list(tmp_path.iterdir()) == [saved] * is_saved
+    for opened in sessions + ([ortdeform.session(saved)] if is_saved else []):
+        assert_same(opened.run(None, FEED), run_stock(residual_block(), FEED))
 
 
 def test_a_processor_that_gains_nothing_stays_in_float32_and_says_so(monkeypatch, caplog):

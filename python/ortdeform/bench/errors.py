@@ -33,6 +33,7 @@ class BoxError:
     """Near ties reorder detections, so each is compared with the nearest of its label."""
 
     boxes: int
+    """Those with at least half of the best score. A query that finds nothing may lie anywhere."""
     kept: int
     """Those that are still there, within a pixel of the input."""
     pixels: float
@@ -42,12 +43,13 @@ class BoxError:
     def between(
         cls, actual: Outputs, expected: Outputs, decode: Decoder, size: tuple[int, int]
     ) -> "BoxError":
-        (ours, _, our_labels), (theirs, _, labels) = (
+        (ours, _, our_labels), (theirs, scores, labels) = (
             as_lists(*decode(outputs, size)[:3]) for outputs in (actual, expected)
         )
+        counts = scores >= scores.max(initial=0) / 2
         moves = [
             np.abs(ours[our_labels == label] - box).max(axis=1).min(initial=np.inf)
-            for box, label in zip(theirs, labels, strict=True)
+            for box, label in zip(theirs[counts], labels[counts], strict=True)
         ]
         small = [float(move) for move in moves if move <= _SAME_BOX_PIXELS]
         return cls(len(moves), len(small), max(small, default=0))

@@ -95,7 +95,11 @@ def session(
         else:
             passes = for_other_providers()
         changed = rewrite(editable, passes)
-        if changed or (isinstance(model, onnx.ModelProto) and is_too_large(editable)):
+        # A saved model would name the data file of `_open_once`.
+        is_opened_once = precision != "float32" and not options.optimized_model_filepath
+        if changed and is_opened_once and all(map(is_readable, tensors_of(editable))):
+            opened = _open_once(editable, open_session)
+        elif changed or (isinstance(model, onnx.ModelProto) and is_too_large(editable)):
             opened = _open_edited(editable, model, open_session)
         else:
             opened = open_session(model)
@@ -123,6 +127,16 @@ def open_rewritten(source: ModelSource, passes: Sequence[Pass], *args: Any) -> I
     return _open_edited(
         model, source, lambda form: import_onnxruntime().InferenceSession(form, *args)
     )
+
+
+def _open_once(
+    model: ir.Model, open_session: Callable[[Path], InferenceSession]
+) -> InferenceSession:
+    """Given bytes, a session keeps them beside its weights, in case its providers change. One in a
+    lower precision has no other provider, so it gets a file that does not outlast its opening."""
+    with tempfile.TemporaryDirectory(prefix="ortdeform-", ignore_cleanup_errors=True) as folder:
+        save_model(model, path := Path(folder) / "ortdeform.onnx", "model.data")
+        return open_session(path)
 
 
 def _open_edited(

@@ -12,7 +12,7 @@ from ..helpers.reading import input_at, is_standard, stored_weights, window_of
 
 _WINDOW_ATTRIBUTES = ("dilations", "group", "kernel_shape", "pads", "strides")
 # With fewer, gathering and rounding the inputs costs what the narrower product saves.
-FEWEST_INPUTS, _FEWEST_OUTPUTS_IN_A_GROUP = 16, 16
+FEWEST_INPUTS = 16
 
 
 def convert_plain_layer(node: ir.Node) -> bool:
@@ -26,10 +26,7 @@ def convert_plain_layer(node: ir.Node) -> bool:
 
 
 def _convert_conv(conv: ir.Node, shape: Sequence[int]) -> bool:
-    groups = conv.attributes.get_int("group", 1)
     if len(shape) != 4 or window_of(conv) is None or shape[1] < FEWEST_INPUTS:
-        return False
-    if groups > 1 and shape[0] < groups * _FEWEST_OUTPUTS_IN_A_GROUP:
         return False
     attributes = {
         name: conv.attributes[name] for name in _WINDOW_ATTRIBUTES if name in conv.attributes

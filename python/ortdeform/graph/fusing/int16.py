@@ -20,6 +20,7 @@ from ..helpers.shapes import infer_shapes
 from ..report import Report
 from .activation import fuse_activation
 from .layout import keep_channels_last
+from .narrow_groups import around_narrow_groups
 from .residual import fuse_bias, fuse_residual
 from .scale import fuse_scale
 
@@ -33,7 +34,8 @@ def use_int16(model: ir.Model, report: Report, may_fold_weights: bool = True) ->
     infer_shapes(model)  # ONNX Runtime cannot, through our nodes.
     for node in list(model.graph.all_nodes()) if may_fold_weights else ():
         split_into_phases(node, model.opset_imports.get("", 0))
-    nodes = model.graph.all_nodes()
+    slower = around_narrow_groups(model.graph.all_nodes())
+    nodes = (node for node in model.graph.all_nodes() if node not in slower)
     layers = [node for node in nodes if _convert_deformable(node, report) or _convert_plain(node)]
     if not layers:
         return False
