@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from cases import fused, simple_conv, simple_pooling
 from ortdeform import _kernels
 from ortdeform.bench import command
-from ortdeform.bench.errors import BoxError
+from ortdeform.bench.errors import BoxError, TensorError, error_between
 from ortdeform.bench.layers import read_layers
 from ortdeform.bench.poolings import POOLINGS
 from ortdeform.cli import app
@@ -80,6 +80,9 @@ def test_boxes_are_compared_by_label_and_not_by_rank():
 
     actual, expected = found([1, 0, 0], 20.25, 0, 40), found([0, 1, 2, 0], 0, 20, 40, 60)
     assert BoxError.between(actual, expected, decode, (99, 99)) == BoxError(4, 2, 0.25)
+
+    batch = {name: np.stack([array, array]) for name, array in expected.items()}
+    assert error_between(batch, batch, decode, {"image": (2, 3, 99, 99)}) == TensorError(0)
 
 
 def test_a_model_that_only_the_plugin_can_run(bench):

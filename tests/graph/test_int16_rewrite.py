@@ -89,12 +89,14 @@ class Graph:
     def linear(self, x):
         return self("MatMul", x, self.weights(CHANNELS, CHANNELS))
 
-    def model(self, *results):
+    def model(self, *results, opset=20):
         x = helper.make_tensor_value_info("X", onnx.TensorProto.FLOAT, ["n", CHANNELS, "h", "w"])
         names = dict.fromkeys([*results, *self.outputs])
         outputs = [helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in names]
         graph = helper.make_graph(self.nodes, "g", [x], outputs, self.initializers)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+        return helper.make_model(
+            graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9
+        )
 
 
 def assert_same(actual, expected, most=1e-3):
@@ -188,6 +190,21 @@ def test_a_transposed_convolution(side, attributes, is_converted):
     bias = g.weights(5 * attributes.get("group", 1)) if side == 2 else None
     model = g.model(g("ConvTranspose", "X", g.weights(CHANNELS, 5, side, side), bias, **attributes))
     assert plugin_nodes(in_int16(model)) == ["FusedConv"] * is_converted
+
+
+@pytest.mark.parametrize("opset", [9, 11, 13, 17, 22])
+def test_other_opsets(opset):
+    g = Graph()
+    x = g("Add", g.conv(first := g("Relu", g.conv("X", side=3))), first)
+    x = g("Clip", x, min=0.0, max=6.0) if opset < 11 else g("Clip", x, 0, 6)
+    x = g("ConvTranspose", g.linear(x), g.weights(CHANNELS, 5, 4, 4), strides=[2, 2], pads=[1] * 4)
+    model = g.model(x, opset=opset)
+    assert layers_of(in_int16(model), "activation")[:3] == [
+        ("FusedConv", 1),
+        ("FusedConv", 3),
+        ("Linear", 0),
+    ]
+    assert_same(ortdeform.session(model, precision="int16").run(None, FEED), run_stock(model, FEED))
 
 
 def residual_block():

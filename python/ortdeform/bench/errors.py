@@ -1,6 +1,7 @@
 """How far one engine's outputs are from another's."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,6 +57,17 @@ class BoxError:
 
     def __str__(self) -> str:
         return f"{self.kept} of {self.boxes} boxes, within {self.pixels:.1g} pixels"
+
+
+def error_between(
+    actual: Outputs, expected: Outputs, decode: Decoder | None, shapes: Mapping[str, Sequence[int]]
+) -> TensorError | BoxError:
+    """`shapes` are the inputs', of which a detector's first is its image."""
+    if decode is not None:
+        with contextlib.suppress(ValueError):  # Such as for a batch of pictures.
+            *_, height, width = next(iter(shapes.values()))
+            return BoxError.between(actual, expected, decode, (height, width))
+    return TensorError.between(actual, expected)
 
 
 def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:

@@ -3,13 +3,14 @@
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from ..detection.outputs import Outputs, find_decoder
+from ..detection.outputs import find_decoder
 from ..runtime.providers import CPU, Provider
 from ..runtime.sessions import session
 from .engines import OPENVINO, OURS, STOCK
-from .errors import BoxError, TensorError
+from .errors import BoxError, TensorError, error_between
 from .feeds import make_feed, picture_feed
 from .model_engines import ModelEngine, lower_precisions, openvino, session_engine, stock_runtime
 from .profile import NodeTime, profile_nodes
@@ -80,13 +81,7 @@ def time_model(
         else make_feed(ours.get_inputs(), inputs)
     )
     shapes = {name: array.shape for name, array in feed.items()}
-    decode = find_decoder(ours.get_outputs())
-
-    def error(actual: Outputs, expected: Outputs) -> TensorError | BoxError:
-        if decode is None:
-            return TensorError.between(actual, expected)
-        height, width = next(iter(shapes.values()))[-2:]
-        return BoxError.between(actual, expected, decode, (height, width))
+    error = partial(error_between, decode=find_decoder(ours.get_outputs()), shapes=shapes)
 
     engines: dict[str, ModelEngine | None] = {OURS: (own := session_engine(ours, feed))}
     own()  # An input that does not fit is best known now.

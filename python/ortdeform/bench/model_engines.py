@@ -13,7 +13,7 @@ from ..library import import_onnxruntime
 from ..operators import Precision
 from ..runtime.providers import Provider
 from ..runtime.sessions import open_rewritten, session
-from ..storage.models import is_ort_format, is_too_large, load_model, save_model
+from ..storage.models import is_too_large, load_model, save_model
 from .engines import OPENVINO, OURS, STOCK, openvino_request
 from .feeds import Feed
 from .timing import timing_options
@@ -28,8 +28,6 @@ def session_engine(opened: Any, feed: Feed) -> ModelEngine:
 
 def lower_precisions(path: Path, feed: Feed, threads: int, folder: Path) -> dict[str, ModelEngine]:
     """Those that apply to this model and this processor."""
-    if is_ort_format(path):
-        return {}
     report = optimize_file(path, in_int8 := folder / "int8.onnx", precision="int8")
     has_int8, has_int16 = any(n.detail == "to int8" for n in report), _kernels.gains_from_int16()
     choices: list[tuple[str, Path, Precision, bool]] = [
