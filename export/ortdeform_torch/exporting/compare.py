@@ -43,15 +43,16 @@ def compare_tensors(
         differences(actual, expected),
         tolerance.allowed(expected, spread.moved, by_channel),
     )
-    if excess := describe_excess(name, gaps, allowed):
-        raise ParityError(excess)
     difference = largest(gaps)
-    expect_within_ceiling(name, difference, tolerance.ceiling(expected))
-    if spread.moved.any():
-        excused = gaps > tolerance.allowed(expected, torch.zeros(()), by_channel)
+    if spread.moved.any():  # First, as among chaotic values some exceed their spread by chance.
+        beyond_tolerance = gaps > tolerance.allowed(expected, torch.zeros(()), by_channel)
+        excused = beyond_tolerance & (gaps <= allowed)
         gross = excused & (gaps > _GROSS * expected.float().abs())
         if 2 * gross.sum() > expected.numel():
             raise RoundingError(f"{name} differs by {difference:.3g}, but {CHAOS}")
+    if excess := describe_excess(name, gaps, allowed):
+        raise ParityError(excess)
+    expect_within_ceiling(name, difference, tolerance.ceiling(expected))
     return difference
 
 
