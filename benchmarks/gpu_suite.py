@@ -31,6 +31,9 @@ def steps(rehearse: bool) -> dict[str, list[str]]:
         prefix = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
         return sanitized if rehearse else [*prefix, "--kernel-name", "kns=ortdeform", *sanitized]
 
+    def script(name: str) -> list[str]:
+        return [sys.executable, f"benchmarks/gpu_{name}.py", *(["--rehearse"] * rehearse)]
+
     check = "import ortdeform._kernels as k, sys; sys.exit(k.cuda_problem() or None)"
     return {
         "Build": [
@@ -41,9 +44,10 @@ def steps(rehearse: bool) -> dict[str, list[str]]:
         ],
         **({} if rehearse else {"Device": [sys.executable, "-c", check]}),
         "Parity": [*PYTEST, *KERNEL_TESTS, "-k", back_end if rehearse else "real_gpu"],
-        "Timing": [sys.executable, "benchmarks/gpu_timing.py", *(["--rehearse"] * rehearse)],
+        "Timing": script("timing"),
         "memcheck": sanitizer("memcheck"),
         "racecheck": sanitizer("racecheck"),
+        "CPU threads": script("host_threads"),
     }
 
 

@@ -1,0 +1,30 @@
+"""The layers that the GPU scripts time. A rehearsal takes a few, and makes them tiny."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any
+
+import typer
+
+from ortdeform.bench.layers import Layer, read_layers
+from ortdeform.bench.poolings import POOLINGS, Pooling
+
+Rehearse = Annotated[bool, typer.Option(help="Run tiny layers on the CPU instead.")]
+Case = tuple[Layer, dict[str, Any]]
+
+
+def layers(rehearse: bool) -> list[Layer]:
+    if rehearse:
+        return [replace(layer, height=4, width=4) for layer in read_layers()[4::3]]
+    return read_layers()
+
+
+def poolings(rehearse: bool) -> list[Pooling]:
+    return [replace(pooling, rois=2) for pooling in POOLINGS] if rehearse else POOLINGS
+
+
+def batches(of: list[Layer]) -> Iterator[tuple[int, list[Case]]]:
+    """Each batch size, and the layers at that size with their inputs."""
+    for batch in (1, 8):
+        batched = [replace(layer, batch=batch) for layer in of]
+        yield batch, [(layer, layer.random_inputs()) for layer in batched]
