@@ -3,6 +3,7 @@
 import pytest
 
 import gpu_timing
+from ortdeform.bench.poolings import POOLINGS
 
 
 def test_the_gpu_script_times_each_engine_on_each_layer(monkeypatch):
@@ -12,10 +13,10 @@ def test_the_gpu_script_times_each_engine_on_each_layer(monkeypatch):
     peers = {
         "Convolution": {"torchvision", "plain Conv"},
         "Sessions": {"ONNX Runtime"},
-        "Pooling": {"torchvision, plain"},
+        "Pooling": {"torchvision"},
     }
     assert {"Convolution, batch 8, TF32", "Sessions, batch 1, float16"} < tables.keys()
-    assert len(tables["Pooling, float32"]) == len(gpu_timing.POOLINGS)
+    assert len(tables["Pooling, float32"]) == len(POOLINGS)
     for title, rows in tables.items():
         assert len(rows) >= 3
         for times in rows.values():
@@ -30,5 +31,5 @@ def test_the_gpu_script_does_not_time_a_wrong_kernel(monkeypatch):
         return lambda inputs: 1.01 * right(*settings)(inputs)
 
     monkeypatch.setattr(gpu_timing.Rehearsal, "kernel", staticmethod(wrong))
-    with pytest.raises(ValueError, match="relative error in float32"):
+    with pytest.raises(ValueError, match="ortdeform is off by .* in float32"):
         gpu_timing.main(rehearse=True)
