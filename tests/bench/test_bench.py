@@ -79,7 +79,7 @@ def test_boxes_are_compared_by_label_and_not_by_rank():
         return list(outputs.values())
 
     actual, expected = found([1, 0, 0], 20.25, 0, 40), found([0, 1, 2, 0], 0, 20, 40, 60)
-    assert BoxError.between(actual, expected, decode, (99, 99)) == BoxError(4, 2, 0.25)
+    assert error_between(actual, expected, decode, {"image": (3, 99, 99)}) == BoxError(4, 2, 0.25)
 
     batch = {name: np.stack([array, array]) for name, array in expected.items()}
     assert error_between(batch, batch, decode, {"image": (2, 3, 99, 99)}) == TensorError(0)

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from ortdeform import Detector, ImageError
+from ortdeform.bench.errors import BoxError
 from ortdeform.library import is_runtime_error
 
 from ..exporting.compare import CHAOS
@@ -64,13 +65,10 @@ class EndToEndCheck:
         return total
 
     def note_rounding(self, file: Path, exact: Path, precision: str) -> None:
-        lowered, original, total = _open(file), _open(exact), Agreement()
-        for picture in self._pictures:
-            total += match(_run(lowered, picture), _run(original, picture), picture.size)
+        lowered, original = _open(file), _open(exact)
+        errors = (BoxError.between(_run(lowered, p), _run(original, p)) for p in self._pictures)
         self.notes.append(
-            f"In {precision}, {total.matched} of {total.matched + total.unmatched} detections "
-            f"stay, with boxes within {total.box_error:.2g} pixels and scores within "
-            f"{total.score_error:.2g}. That precision is for CPU hosts."
+            f"In {precision}, which is for CPU hosts, it keeps {sum(errors, BoxError(0, 0, 0))}."
         )
 
     def _compare(self, opened: Detector, picture: Image.Image) -> Agreement:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ..detection.outputs import Decoder, Outputs, as_lists
 
@@ -36,17 +36,15 @@ class BoxError:
     boxes: int
     """Those with at least half of the best score. A query that finds nothing may lie anywhere."""
     kept: int
-    """Those that are still there, within a pixel of the input."""
+    """Those that are still there, within a pixel."""
     pixels: float
     """The most that one of those has moved."""
 
     @classmethod
-    def between(
-        cls, actual: Outputs, expected: Outputs, decode: Decoder, size: tuple[int, int]
-    ) -> "BoxError":
-        (ours, _, our_labels), (theirs, scores, labels) = (
-            as_lists(*decode(outputs, size)[:3]) for outputs in (actual, expected)
-        )
+    def between(cls, actual: Sequence[ArrayLike], expected: Sequence[ArrayLike]) -> "BoxError":
+        """Each begins with boxes, scores and labels."""
+        ours, _, our_labels = as_lists(*actual[:3])
+        theirs, scores, labels = as_lists(*expected[:3])
         counts = scores >= scores.max(initial=0) / 2
         moves = [
             np.abs(ours[our_labels == label] - box).max(axis=1).min(initial=np.inf)
@@ -54,6 +52,11 @@ class BoxError:
         ]
         small = [float(move) for move in moves if move <= _SAME_BOX_PIXELS]
         return cls(len(moves), len(small), max(small, default=0))
+
+    def __add__(self, other: "BoxError") -> "BoxError":
+        return BoxError(
+            self.boxes + other.boxes, self.kept + other.kept, max(self.pixels, other.pixels)
+        )
 
     def __str__(self) -> str:
         return f"{self.kept} of {self.boxes} boxes, within {self.pixels:.1g} pixels"
@@ -66,7 +69,9 @@ def error_between(
     if decode is not None:
         with contextlib.suppress(ValueError):  # Such as for a batch of pictures.
             *_, height, width = next(iter(shapes.values()))
-            return BoxError.between(actual, expected, decode, (height, width))
+            return BoxError.between(
+                decode(actual, (height, width)), decode(expected, (height, width))
+            )
     return TensorError.between(actual, expected)
 
 
