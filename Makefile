@@ -12,7 +12,7 @@ demo: .venv/installed
 	$(BIN)/ortdeform demo
 
 test: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
 
 bench: demo
 	$(BIN)/python benchmarks/operators.py --chart build/performance.png

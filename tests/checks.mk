@@ -1,5 +1,5 @@
 # The checks that need more than .venv. The Makefile includes this, and docs/testing.md lists them.
-.PHONY: sanitize sanitize-threads fuzz test-libraries sweep-mmdetection test-packages
+.PHONY: sanitize sanitize-threads fuzz test-slow environments test-libraries sweep-mmdetection test-packages
 .PHONY: test-openmmlab test-other-libraries test-platforms test-runtimes test-oldest test-arm
 
 CASES ?= 100000
@@ -25,8 +25,13 @@ fuzz:
 	mkdir -p build/fuzz/corpus
 	cd build/fuzz && ./fuzzer -max_total_time=$(FUZZ_SECONDS) -max_len=256 -len_control=0 -timeout=60 corpus
 
+test-slow: .venv/installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m slow
+
 # In one environment, mmcv and detectron2 would get an old PyTorch. DETR's weights are downloaded.
-test-libraries: .venv/installed build/mmcv/installed build/detectron2/installed build/onnxruntime-cpp
+environments: .venv/installed build/mmcv/installed build/detectron2/installed build/onnxruntime-cpp
+
+test-libraries: environments
 	OMP_NUM_THREADS=1 $(MAKE) --jobs 2 --output-sync test-openmmlab test-other-libraries
 
 test-openmmlab:

@@ -31,5 +31,5 @@ def test_the_gpu_script_does_not_time_a_wrong_kernel(monkeypatch):
         return lambda inputs: 1.01 * right(*settings)(inputs)
 
     monkeypatch.setattr(gpu_timing.Rehearsal, "kernel", staticmethod(wrong))
-    with pytest.raises(ValueError, match="ortdeform is off by .* in float32"):
+    with pytest.raises(ValueError, match=r"ortdeform is off by .* in float32"):
         gpu_timing.main(rehearse=True)

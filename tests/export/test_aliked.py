@@ -110,6 +110,7 @@ def test_each_file_goes_to_stock_onnx_runtime(models, astronaut, form, standard)
 
 
 @pytest.mark.parametrize(("name", "widths"), [("t16", (8, 16, 32, 64)), ("n16", (16, 32, 64, 128))])
+@pytest.mark.slow
 def test_our_export_of_the_published_weights(models, astronaut, tmp_path, name, widths):
     model = Aliked(widths).eval()
     model.load_state_dict(load_file(models / f"aliked-{name}.safetensors"))

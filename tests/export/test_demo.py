@@ -88,6 +88,7 @@ def test_the_splits_share_no_digit_and_no_photograph(test_scenes):
     assert set(train.values) == set(test_scenes.values) == set(range(10))
 
 
+@pytest.mark.slow
 def test_the_training_script_writes_weights_that_load(tmp_path):
     script = [sys.executable, "-m", "ortdeform_torch.demo.train", tmp_path]
     output = subprocess.check_output([*script, "--steps", "20", "--test-scenes", "3"], text=True)

@@ -105,6 +105,7 @@ def test_a_detection_is_excused_only_where_rounding_made_it_come_or_go():
 
 
 @pytest.mark.parametrize("error", [0.0, 0.05])
+@pytest.mark.slow
 def test_mask_r_cnn_with_deformable_pooling(path, error):
     def fade(module, args, detections):
         detections[0]["masks"] = detections[0]["masks"] * (1 - drift(error))

@@ -24,6 +24,7 @@ def detector():
 
 
 @pytest.mark.parametrize("make_image", [torch.rand, torch.zeros], ids=["noise", "blank"])
+@pytest.mark.slow
 def test_exports_with_a_free_image_size(detector, tmp_path, make_image):
     # At 147 x 190, torchvision's own code for tracing resizes to one pixel more than eager does.
     path, others = tmp_path / "model.onnx", [([make_image(3, 147, 190)],)]
@@ -36,6 +37,7 @@ def test_exports_with_a_free_image_size(detector, tmp_path, make_image):
     assert plugin_nodes(path) == ["DeformConv"] * 2
 
 
+@pytest.mark.slow
 def test_a_free_batch_is_refused(detector, tmp_path):
     with pytest.raises(ParityError, match=r"for batch = 2 instead of 1.*frozen"):
         export(

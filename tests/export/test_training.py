@@ -110,6 +110,7 @@ def test_autocast(make, arguments, dtype):
         assert tensor.grad.any()
 
 
+@pytest.mark.slow
 def test_r_fcn_trains_exports_and_matches_eager(tmp_path):
     detector = train(Design("r-fcn"), steps=20, seed=0)
     assert all(parameter.any() for parameter in offset_parameters(detector))
@@ -121,6 +122,7 @@ def test_r_fcn_trains_exports_and_matches_eager(tmp_path):
     assert plugin_nodes(tmp_path / "m.onnx") == 2 * ["DeformConv"] + 4 * ["DeformPSRoIPool"]
 
 
+@pytest.mark.slow
 def test_the_ablation_reports_each_design_and_resumes(tmp_path):
     script = [sys.executable, "-m", "ortdeform_torch.demo.ablation", tmp_path]
     options = ["--steps", "2", "--seeds", "1", "--test-scenes", "2"]

@@ -33,6 +33,7 @@ def headers(tmp_path_factory):
     return configure(tmp_path_factory.mktemp("default"))
 
 
+@pytest.mark.slow
 def test_builds_from_archives_laid_out_as_the_makers_releases(headers, tmp_path):
     contents = [(headers[0], "release/include"), (headers[1] / "hwy", "release/hwy")]
     options = ["-DORTDEFORM_CONDA=OFF", "-DCMAKE_FIND_USE_CMAKE_ENVIRONMENT_PATH=OFF"]

@@ -108,6 +108,7 @@ def test_the_far_end_of_a_pooling_past_2_to_the_31(emulator):
     assert_close(emulator.run(case.with_inputs(rois=rois), rows={"X": batch}), case.eager())
 
 
+@pytest.mark.slow
 def test_the_emulator_catches_an_off_by_one_in_a_tile_bound(emulator, tmp_path):
     for folder in ("ops", "cmake"):
         shutil.copytree(ROOT / folder, tmp_path / folder)

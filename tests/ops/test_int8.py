@@ -171,9 +171,11 @@ def float_ap50(demo_model, scenes):
     return ap50(demo_model, scenes)
 
 
-@pytest.fixture(params=INSTRUCTION_SETS[:2])
+@pytest.fixture(
+    params=[*{isa in SEVEN_BIT_WEIGHTS: isa for isa in INSTRUCTION_SETS[::-1]}.values()]
+)
 def weight_width(request, monkeypatch):
-    """The fastest two instruction sets cover both widths of weights, where the machine has both."""
+    """The fastest instruction set for each width of weights that the machine has."""
     monkeypatch.setenv("ORTDEFORM_ISA", request.param)
 
 
