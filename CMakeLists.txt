@@ -24,6 +24,7 @@ add_library(ortdeform_kernels STATIC
   ops/cpu/float16.cc
   ops/cpu/isa.cc
   ops/cpu/pooling.cc
+  ops/cpu/sample_sums.cc
   ops/cpu/tiling.cc
 )
 target_include_directories(ortdeform_kernels PUBLIC ops)

@@ -19,7 +19,9 @@ from .detectors import DetectorReport, export_detector
 from .exporting import ExportError, ExportReport, ParityError, export
 from .layers import DeformConv2d, DeformPSRoIPool, DeformRoIPool
 from .multi_scale import MultiScaleDeformRoIPool
+from .operators.deform_attention import deform_attention
 from .operators.deform_conv import deform_conv2d
+from .operators.deform_conv_v3 import deform_conv_v3
 from .operators.deform_psroi_pool import deform_psroi_pool
 from .operators.deform_roi_pool import deform_roi_pool
 
@@ -32,7 +34,9 @@ __all__ = [
     "ExportReport",
     "MultiScaleDeformRoIPool",
     "ParityError",
+    "deform_attention",
     "deform_conv2d",
+    "deform_conv_v3",
     "deform_psroi_pool",
     "deform_roi_pool",
     "deformify",

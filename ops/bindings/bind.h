@@ -26,8 +26,10 @@ inline Attributes ToAttributes(const AttributeMap& map) {
 
 // `protocol` is `__array_interface__` or `__cuda_array_interface__`, which have the same fields.
 inline Tensor ToTensor(const py::object& array, const char* protocol) {
-  static const std::map<std::string, DataType> kTypes{
-      {"<f4", DataType::kFloat32}, {"<f2", DataType::kFloat16}, {"<i8", DataType::kInt64}};
+  static const std::map<std::string, DataType> kTypes{{"<f4", DataType::kFloat32},
+                                                      {"<f2", DataType::kFloat16},
+                                                      {"<i8", DataType::kInt64},
+                                                      {"|b1", DataType::kBool}};
   const py::dict fields = array.attr(protocol);
   const auto type = fields["typestr"].cast<std::string>();
   if (!kTypes.count(type)) Refuse("an array is ", type, ", which no operator takes");

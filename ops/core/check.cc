@@ -1,5 +1,7 @@
 #include "core/check.h"
 
+#include <algorithm>
+
 namespace ortdeform {
 
 std::string Describe(const Shape& shape) {
@@ -38,6 +40,19 @@ int64_t ExpectWithin(const std::string& what, int64_t value, int64_t least, int6
   if (value < least || value > most)
     Refuse(what, " is ", value, ", expected ", least, " to ", most);
   return value;
+}
+
+Shape ExpectBroadcast(const char* input, const Shape& shape, const Shape& with) {
+  Shape both = with.size() < shape.size() ? shape : with;
+  for (size_t back = 1; back <= std::min(with.size(), shape.size()); ++back) {
+    const int64_t own = shape.end()[-back], other = with.end()[-back];
+    if (own != other && own != 1 && other != 1) {
+      Refuse(input, " has shape ", Describe(shape), ", expected one that broadcasts with ",
+             Describe(with));
+    }
+    both.end()[-back] = other == 1 ? own : other;
+  }
+  return both;
 }
 
 void ExpectCountable(const Shape& shape) {

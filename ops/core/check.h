@@ -33,6 +33,8 @@ std::string Describe(DataType type);
 void ExpectRank(const char* input, const Shape& shape, size_t rank, const char* layout);
 void ExpectShape(const char* input, const Shape& shape, const Shape& expected, const char* layout);
 int64_t ExpectWithin(const std::string& what, int64_t value, int64_t least, int64_t most);
+// Returns the shape of both together.
+Shape ExpectBroadcast(const char* input, const Shape& shape, const Shape& with);
 
 // For an output, which unlike an input does not exist yet.
 void ExpectCountable(const Shape& shape);

@@ -1,9 +1,8 @@
 #include "core/deform_conv.h"
 
 namespace ortdeform {
-namespace {
 
-int64_t OutputSize(const char* name, const ConvAxis& axis, int64_t size) {
+int64_t ExpectOutputSize(const char* name, const ConvAxis& axis, int64_t size) {
   const int64_t padded = size + axis.pad_before + axis.pad_after;
   const int64_t window = int64_t{axis.dilation} * (axis.kernel - 1) + 1;
   if (padded < window) {
@@ -13,13 +12,20 @@ int64_t OutputSize(const char* name, const ConvAxis& axis, int64_t size) {
   return (padded - window) / axis.stride + 1;
 }
 
-}  // namespace
+WindowSteps::WindowSteps(const Attributes& attributes)
+    : strides_(attributes.Ints("strides", 2, 1, kMaxWindow).value_or(Shape(2, 1))),
+      dilations_(attributes.Ints("dilations", 2, 1, kMaxWindow).value_or(Shape(2, 1))),
+      pads_(attributes.Ints("pads", 4, 0, kMaxWindow).value_or(Shape(4, 0))) {}
+
+ConvAxis WindowSteps::Axis(size_t axis, const Shape& kernel) const {
+  return {static_cast<int32_t>(kernel[axis]), static_cast<int32_t>(strides_[axis]),
+          static_cast<int32_t>(dilations_[axis]), static_cast<int32_t>(pads_[axis]),
+          static_cast<int32_t>(pads_[axis + 2])};
+}
 
 ConvWindow::ConvWindow(const Attributes& attributes, int64_t offset_groups)
     : kernel_shape_(attributes.Ints("kernel_shape", 2, 1, kMaxWindow)),
-      strides_(attributes.Ints("strides", 2, 1, kMaxWindow).value_or(Shape(2, 1))),
-      dilations_(attributes.Ints("dilations", 2, 1, kMaxWindow).value_or(Shape(2, 1))),
-      pads_(attributes.Ints("pads", 4, 0, kMaxWindow).value_or(Shape(4, 0))),
+      steps_(attributes),
       groups_(attributes.Int("group", 1, kMaxChannels, 1)),
       offset_groups_(offset_groups) {}
 
@@ -41,12 +47,7 @@ ConvLayer ConvWindow::Layer(const Shape& weights) const {
     Refuse("offset_group is ", offset_groups_, ", expected a divisor of the ", inputs,
            " input channels");
   }
-  const auto axis = [&](size_t i) {
-    return ConvAxis{static_cast<int32_t>(kernel[i]), static_cast<int32_t>(strides_[i]),
-                    static_cast<int32_t>(dilations_[i]), static_cast<int32_t>(pads_[i]),
-                    static_cast<int32_t>(pads_[i + 2])};
-  };
-  return {axis(0), axis(1), inputs, outputs, groups_, offset_groups_};
+  return {steps_.Axis(0, kernel), steps_.Axis(1, kernel), inputs, outputs, groups_, offset_groups_};
 }
 
 ConvProblem ConvWindow::Problem(const Shape& x, const Shape& weights,
@@ -58,8 +59,8 @@ ConvProblem ConvWindow::Problem(const Shape& x, const Shape& weights,
            Describe(weights), " and group ", groups_);
   }
   if (bias) ExpectShape("B", bias->shape, {layer.out_channels}, "[M]");
-  const int64_t height = OutputSize("height", layer.y, map.height);
-  return {layer, map, height, OutputSize("width", layer.x, map.width), false, {}};
+  const int64_t height = ExpectOutputSize("height", layer.y, map.height);
+  return {layer, map, height, ExpectOutputSize("width", layer.x, map.width), false, {}};
 }
 
 DeformConv::DeformConv(const Attributes& attributes)

@@ -20,6 +20,20 @@ struct ConvAxis {
   }
 };
 
+// Of the output, for an input of `size` along the axis of that name.
+int64_t ExpectOutputSize(const char* name, const ConvAxis& axis, int64_t size);
+
+// The attributes that say how a kernel moves over its input.
+class WindowSteps {
+ public:
+  explicit WindowSteps(const Attributes& attributes);
+
+  ConvAxis Axis(size_t axis, const Shape& kernel) const;
+
+ private:
+  Shape strides_, dilations_, pads_;
+};
+
 // What the attributes and the weights' shape settle, and so all that packing may depend on.
 struct ConvLayer {
   ConvAxis y, x;
@@ -67,7 +81,7 @@ class ConvWindow {
 
  private:
   std::optional<Shape> kernel_shape_;
-  Shape strides_, dilations_, pads_;
+  WindowSteps steps_;
   int64_t groups_, offset_groups_;
 };
 

@@ -10,19 +10,6 @@ Shape ChannelsFirst(const char* input, const Shape& shape) {
   return {shape[0], shape[3], shape[1], shape[2]};
 }
 
-Shape Broadcast(const Shape& sums, const Shape& residual) {
-  Shape total = sums.size() < residual.size() ? residual : sums;
-  for (size_t back = 1; back <= std::min(sums.size(), residual.size()); ++back) {
-    const int64_t own = sums.end()[-back], other = residual.end()[-back];
-    if (own != other && own != 1 && other != 1) {
-      Refuse("residual has shape ", Describe(residual), ", expected one that broadcasts with ",
-             Describe(sums));
-    }
-    total.end()[-back] = own == 1 ? other : own;
-  }
-  return total;
-}
-
 LayerProblem AsPlainLayer(const ConvProblem& conv) {
   LayerProblem problem = AsLayer(conv, Precision::kFloat32);
   problem.is_deformable = false;
@@ -60,7 +47,7 @@ LayerProblem Fusion::Complete(LayerProblem problem, const std::optional<Tensor>&
 
   const bool is_turned = channels_last_.residual && !problem.is_linear;
   problem.residual_shape = is_turned ? ChannelsFirst("residual", residual->shape) : residual->shape;
-  problem.total_shape = Broadcast(problem.sums_shape, problem.residual_shape);
+  problem.total_shape = ExpectBroadcast("residual", problem.residual_shape, problem.sums_shape);
   if (channels_last_.y && !problem.is_linear) {
     ExpectRank("residual", problem.total_shape, 4, "at most four axes");
   }

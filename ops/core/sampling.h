@@ -69,6 +69,7 @@ struct Frame {
 struct FramedSample {
   int32_t pixel;
   float top_left, top_right, bottom_left, bottom_right;
+  int32_t row, column;  // Of `pixel`, on the map.
 };
 
 ORTDEFORM_HOST_DEVICE inline FramedSample Locate(Frame frame, float y, float x, float mask) {
@@ -79,8 +80,9 @@ ORTDEFORM_HOST_DEVICE inline FramedSample Locate(Frame frame, float y, float x, 
   const float scale = inside ? mask : 0.0f;
   const float top = scale * (1.0f - rows.fraction), bottom = scale * rows.fraction;
   const float left = 1.0f - columns.fraction, right = columns.fraction;
-  return {inside ? frame.Index(rows.low, columns.low) : 0, top * left, top * right, bottom * left,
-          bottom * right};
+  const int32_t row = inside ? rows.low : -2, column = inside ? columns.low : -1;
+  return {frame.Index(row, column), top * left, top * right, bottom * left,
+          bottom * right,           row,        column};
 }
 
 }  // namespace ortdeform

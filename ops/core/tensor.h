@@ -17,7 +17,7 @@ inline int64_t ElementCount(const Shape& shape) {
 }
 
 // By ONNX's numbers. A host may give any other of those, to have it refused.
-enum class DataType { kFloat32 = 1, kInt64 = 7, kFloat16 = 10 };
+enum class DataType { kFloat32 = 1, kInt64 = 7, kBool = 9, kFloat16 = 10 };
 
 // What a node may multiply in. A back end that has no such kernel for it uses floating point.
 enum class Precision { kFloat32, kInt16, kInt8 };

@@ -15,7 +15,7 @@ class FloatInputs {
 
   // Null for an input that was left out.
   const float* operator[](size_t index);
-  const int64_t* Integers(size_t index) const { return DataOf<int64_t>(inputs_[index]); }
+  const Inputs& as_given() const { return inputs_; }
 
  private:
   Context& context_;

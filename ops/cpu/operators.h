@@ -5,6 +5,7 @@
 #include "cpu/deform_conv.h"
 #include "cpu/float16.h"
 #include "cpu/pooling.h"
+#include "cpu/sample_sums.h"
 
 namespace ortdeform::cpu {
 
@@ -14,6 +15,8 @@ void ForEachOperator(Visit visit) {
   visit(TypeTag<Operator<InFloat32<ConvKernel>>>{});
   visit(TypeTag<Operator<InFloat32<PoolingKernel<DeformRoIPool>>>>{});
   visit(TypeTag<Operator<InFloat32<PoolingKernel<DeformPSRoIPool>>>>{});
+  visit(TypeTag<Operator<InFloat32<SampleSumsKernel<DeformAttention>>>>{});
+  visit(TypeTag<Operator<InFloat32<SampleSumsKernel<DeformConvV3>>>>{});
   visit(TypeTag<Operator<InFloat32<FusedKernel<FusedDeformConv>>>>{});
   visit(TypeTag<Operator<InFloat32<FusedKernel<FusedConv>>>>{});
   visit(TypeTag<Operator<InFloat32<FusedKernel<Linear>>>>{});

@@ -56,7 +56,7 @@ class RoiAlignKernel {
     const int64_t last_image = std::min(problem.map.batch, kMostImages) - 1;
     const Buffer<float> rois = Allocate<float>(context, 5 * problem.rois);
     for (int64_t index = 0; index < problem.rois; ++index) {
-      const int64_t image = inputs.Integers(Node::kImages)[index];
+      const int64_t image = DataOf<int64_t>(inputs.as_given()[Node::kImages])[index];
       if (image < 0 || image > last_image) {
         Refuse("batch_indices[", index, "] is ", image, ", expected 0 to ", last_image);
       }

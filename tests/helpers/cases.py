@@ -200,10 +200,87 @@ def psroi_pool_case(seed):
     return Case("DeformPSRoIPool", inputs, attributes)
 
 
+def _head_channels(draw):
+    return draw.one_of(32, 16, draw.int(1, 12), 8 * draw.int(1, 10), draw.int(13, 140))
+
+
+def plain_attention_case(seed):
+    """As a library would call it: with nothing fused."""
+    draw = Draw(seed)
+    batch, heads, queries = draw.int(1, 3), draw.int(1, 5), draw.one_of(1, 5, draw.int(2, 70))
+    levels, side = draw.int(1, 4), draw.one_of(3, 14)
+    shapes = draw.random.integers(1, side + 1, (levels, 2))
+    counts = draw.one_of(None, None, draw.random.integers(1, 7, levels))
+    equal = draw.int(1, 6)
+    points = draw.one_of([levels, equal], [levels * equal]) if counts is None else [counts.sum()]
+    sums = batch, queries, heads
+    inputs = {
+        "X": draw.normal(batch, shapes.prod(1).sum(), heads, _head_channels(draw)),
+        "shapes": shapes,
+        "locations": 0.5 + draw.normal(*sums, *points, 2, deviation=0.4),
+        "weights": draw.normal(*sums, *points, deviation=0.3),
+        "points": counts,
+        **dict.fromkeys(["origins", "scales", "padding"]),
+    }
+    return Case("DeformAttention", inputs, {})
+
+
+def attention_case(seed):
+    case, draw = plain_attention_case(seed), Draw([seed, 1])
+    if seed % 3 == 0:
+        return case
+    x, _, locations, weights, *_ = case.inputs.values()
+
+    def broadcasting(mean):
+        shape = [draw.one_of(size, 1) for size in locations.shape][draw.one_of(0, 0, 3, 6) :]
+        return draw.maybe(np.asarray(mean + draw.normal(*shape, deviation=0.3)))
+
+    padding = draw.maybe(draw.random.random(x.shape[:2]) < draw.one_of(0, 0.3))
+    case = case.with_inputs(origins=broadcasting(0.1), scales=broadcasting(0.8), padding=padding)
+    if draw.one_of(True, False):
+        return case
+    logits = 10 * weights.reshape(*weights.shape[:3], -1)
+    return case.with_inputs(weights=logits).with_attributes(softmax=1)
+
+
+def conv_v3_case(seed, **fixed):
+    draw = Draw(seed)
+    kernel = draw.one_of([3, 3], [3, 3], [draw.int(1, 5), draw.int(2, 5)])
+    attributes = {
+        "kernel_shape": kernel,
+        "strides": [draw.one_of(1, 1, 2, 3), draw.one_of(1, 1, 2)],
+        "dilations": [draw.one_of(1, 1, 2), draw.one_of(1, 1, 2, 3)],
+        "pads": [draw.int(0, 2) for _ in range(4)],
+        "group": draw.int(1, 5),
+        "offset_scale": draw.one_of(1.0, 2.0, 0.7),
+        "remove_center": draw.one_of(0, 0, 1),
+        "softmax": draw.int(0, 1),
+        **fixed,
+    }
+    reach = np.multiply(attributes["dilations"], np.subtract(attributes["kernel_shape"], 1)) + 1
+    padding = np.add(attributes["pads"][:2], attributes["pads"][2:])
+    size = np.maximum([draw.int(1, 12), draw.int(1, 12)], reach - padding)
+    pixels = draw.int(1, 2), *((size + padding - reach) // attributes["strides"] + 1)
+    group = attributes["group"]
+    taps = math.prod(attributes["kernel_shape"]) - attributes["remove_center"]
+    x = draw.normal(pixels[0], *size, group * _head_channels(draw))
+    offset = draw.normal(*pixels, group, 2 * taps, deviation=draw.one_of(0.5, 2, 6))
+    mask = draw.normal(*pixels, group, taps, deviation=3 if attributes["softmax"] else 0.3)
+    if draw.one_of(False, False, True):  # As DCNv4 packs them.
+        packed = np.concatenate([offset, mask], axis=4).reshape(*pixels, -1)
+        tail = np.full((*pixels, draw.one_of(0, -packed.shape[3] % 8)), np.nan, np.float32)
+        inputs = {"X": x, "offset": np.concatenate([packed, tail], axis=3), "mask": None}
+    else:
+        inputs = {"X": x, "offset": offset.reshape(*pixels, -1), "mask": mask.reshape(*pixels, -1)}
+    return Case("DeformConvV3", inputs, attributes)
+
+
 RANDOM_CASES = {
     "DeformConv": conv_case,
     "DeformRoIPool": roi_pool_case,
     "DeformPSRoIPool": psroi_pool_case,
+    "DeformAttention": attention_case,
+    "DeformConvV3": conv_v3_case,
 }
 
 
@@ -237,6 +314,30 @@ def simple_pooling(op_type):
     return Case(op_type, inputs, {"output_dim": 2, "group_size": 2, "pooled_size": 2})
 
 
+def simple_attention():
+    """Two images, five queries, and three heads of 8 channels with four points on two levels."""
+    draw = Draw(0)
+    inputs = {
+        "X": draw.normal(2, 26, 3, 8),
+        "shapes": np.array([[4, 5], [2, 3]]),
+        "locations": 0.5 + draw.normal(2, 5, 3, 2, 4, 2, deviation=0.3),
+        "weights": draw.normal(2, 5, 3, 2, 4, deviation=0.3),
+        **dict.fromkeys(["points", "origins", "scales", "padding"]),
+    }
+    return Case("DeformAttention", inputs, {})
+
+
+def simple_conv_v3():
+    """Two images of 7 x 9 that keep their size, and three groups of 8 channels."""
+    draw = Draw(0)
+    inputs = {
+        "X": draw.normal(2, 7, 9, 24),
+        "offset": draw.normal(2, 7, 9, 54),
+        "mask": draw.normal(2, 7, 9, 27, deviation=0.3),
+    }
+    return Case("DeformConvV3", inputs, {"kernel_shape": [3, 3], "pads": [1] * 4, "group": 3})
+
+
 def simple_case(op_type):
     return SIMPLE_CASES[op_type]()
 
@@ -244,4 +345,6 @@ def simple_case(op_type):
 SIMPLE_CASES = {
     "DeformConv": simple_conv,
     **{op_type: functools.partial(simple_pooling, op_type) for op_type in POOLINGS},
+    "DeformAttention": simple_attention,
+    "DeformConvV3": simple_conv_v3,
 }

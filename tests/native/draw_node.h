@@ -20,8 +20,11 @@ class NodeDrawer {
     type_ = OneIn(6) ? DataType::kFloat16 : DataType::kFloat32;
     is_wild_ = OneIn(2);
     values_.seed(Int(0, 255));
-    const int64_t kind = Int(0, 8);
-    kind < 6 ? Convolution() : Pooling(kind == 8);
+    const int64_t kind = Int(0, 11);
+    kind < 6    ? Convolution()
+    : kind < 9  ? Pooling(kind == 8)
+    : kind < 11 ? Attention()
+                : ConvolutionV3();
     if (kind >= 2 && kind < 6)
       Fuse(kind == 4 ? "FusedConv" : kind == 5 ? "Linear" : "FusedDeformConv");
     if (kind == 6) AsRoiAlign();
@@ -40,6 +43,9 @@ class NodeDrawer {
   static constexpr float kInfinity = std::numeric_limits<float>::infinity();
   static constexpr float kOddValues[] = {0,    -1,    -0.5f, 1e-42f, 1e-30f,    255,        1e6f,
                                          3e9f, -3e9f, 3e38f, -3e38f, kInfinity, -kInfinity, NAN};
+  static constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
+  static constexpr int64_t kOddSizes[] = {0,     -1,      1,         2,         3,     257,
+                                          65536, 1000000, 1LL << 31, 1LL << 40, kMost, -kMost - 1};
 
   bool OneIn(int64_t count) { return Int(1, count) == count; }
   int64_t Size(int64_t usual, int64_t most) { return Int(1, OneIn(4) ? most : usual); }
@@ -60,6 +66,11 @@ class NodeDrawer {
       Set(array, i, value);
     }
     return array;
+  }
+
+  static Array Integers(const Shape& shape, const std::vector<int64_t>& values) {
+    const auto* bytes = reinterpret_cast<const uint8_t*>(values.data());
+    return {shape, DataType::kInt64, {bytes, bytes + values.size() * sizeof(int64_t)}};
   }
 
   static void Set(Array& array, int64_t index, float value) {
@@ -159,11 +170,10 @@ class NodeDrawer {
                        {"output_half_pixel", Int(0, 1)}});
     attributes["sampling_ratio"] = Int(0, 4);
     node_.inputs[1] = Values({count, 4}, -10, 50);
-    node_.inputs[2] = {{count}, DataType::kInt64, std::vector<uint8_t>(8 * count)};
-    for (int64_t i = 0; i < count; ++i) {
-      const int64_t image = is_wild_ && OneIn(20) ? Int(-1, batch) : Int(0, batch - 1);
-      std::memcpy(&node_.inputs[2]->bytes[8 * i], &image, 8);
-    }
+    Shape images(count);
+    for (int64_t& image : images)
+      image = is_wild_ && OneIn(20) ? Int(-1, batch) : Int(0, batch - 1);
+    node_.inputs[2] = Integers({count}, images);
   }
 
   void Pooling(bool is_position_sensitive) {
@@ -199,24 +209,79 @@ class NodeDrawer {
     if (!OneIn(4)) node_.inputs[2] = Values(offsets, -3, 3);
   }
 
+  void Attention() {
+    const int64_t batch = Int(0, 8) ? Size(1, 3) : 0, queries = Int(0, 8) ? Size(5, 90) : 0;
+    const int64_t heads = Size(2, 8), levels = Size(2, 5), form = Int(0, 2), equal = Size(4, 9);
+    Shape sides, counts;
+    int64_t pixels = 0, points = 0;
+    for (int64_t level = 0; level < levels; ++level) {
+      sides.insert(sides.end(), {Size(3, 12), Size(3, 12)});
+      counts.push_back(form == 0 ? Size(4, 200) : equal);
+      pixels += sides.back() * sides.end()[-2], points += counts.back();
+    }
+    for (Shape* table : {&sides, &counts}) {
+      if (is_wild_ && OneIn(8)) (*table)[Int(0, table->size() - 1)] = OneOf(kOddSizes);
+    }
+    Shape places{batch, queries, heads, points, 2};
+    if (form == 2) places = {batch, queries, heads, levels, equal, 2};
+    node_.op_type = "DeformAttention";
+    node_.attributes = {{"softmax", Int(0, 1)}};
+    auto& in = node_.inputs;
+    in[0] = Values({batch, pixels, heads, OneIn(2) ? 8 * Size(4, 9) : Size(9, 70)}, -1, 1);
+    in[1] = Integers({levels, 2}, sides);
+    in[2] = Values(places, -0.3f, 1.3f);
+    in[3] = Values({batch, queries, heads, points}, -0.3f, 0.3f);
+    if (form == 0) in[4] = Integers({levels}, counts);
+    for (int input : {5, 6}) {
+      Shape shape(places.begin() + (OneIn(4) ? Int(0, places.size()) : 0), places.end());
+      for (int64_t& size : shape) size = OneIn(2) ? 1 : size;
+      if (OneIn(2)) in[input] = Values(shape, 0, 1);
+    }
+    if (!OneIn(3)) return;
+    in[7] = {{batch, pixels}, DataType::kBool, std::vector<uint8_t>(batch * pixels)};
+    for (uint8_t& flag : in[7]->bytes) flag = values_() % 4 == 0;
+  }
+
+  void ConvolutionV3() {
+    Convolution();  // For its window.
+    auto& in = node_.inputs;
+    const Shape x = in[0]->shape, kernel{in[1]->shape[2], in[1]->shape[3]}, out = in[2]->shape;
+    const int64_t groups = Size(2, 6), removed = ElementCount(kernel) > 1 && OneIn(3);
+    const int64_t taps = groups * (ElementCount(kernel) - removed);
+    node_.op_type = "DeformConvV3";
+    node_.has_constant_weights = false;
+    for (const char* name : {"offset_group", "relu", "int8", "mask_in_offset"}) {
+      node_.attributes.erase(name);
+    }
+    node_.attributes["group"] = groups;
+    node_.attributes.insert({{"kernel_shape", kernel},
+                             {"remove_center", removed},
+                             {"softmax", Int(0, 1)},
+                             {"offset_scale", is_wild_ ? OneOf(kOddValues) : OneOf({1.0f, 2.0f})}});
+    in = {Values({x[0], x[2], x[3], groups * (OneIn(2) ? 16 : Size(9, 70))}, -1, 1)};
+    const int64_t entries = OneOf({2 * taps, 2 * taps, 3 * taps, RoundUp(3 * taps, 8)});
+    in[1] = Values({x[0], out[2], out[3], entries}, -3, 3);
+    if (entries == 2 * taps) in[2] = Values({x[0], out[2], out[3], taps}, -1, 1);
+  }
+
   int64_t LastInput() const {
-    const std::map<std::string, int64_t> others{
-        {"DeformConv", 4}, {"FusedDeformConv", 5}, {"FusedConv", 3}, {"Linear", 3}};
+    const std::map<std::string, int64_t> others{{"DeformConv", 4},
+                                                {"FusedDeformConv", 5},
+                                                {"FusedConv", 3},
+                                                {"Linear", 3},
+                                                {"DeformAttention", 7}};
     return others.count(node_.op_type) ? others.at(node_.op_type) : 2;
   }
 
   void Spoil() {
-    constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
-    constexpr int64_t kOdd[] = {0,     -1,      1,         2,         3,     257,
-                                65536, 1000000, 1LL << 31, 1LL << 40, kMost, -kMost - 1};
     is_spoilt_ = true;
     if (OneIn(2) && !node_.attributes.empty()) {
       const auto entry = std::next(node_.attributes.begin(), Int(0, node_.attributes.size() - 1));
       if (OneIn(8)) return void(node_.attributes.erase(entry));
       if (auto* list = std::get_if<Shape>(&entry->second); list && !list->empty() && !OneIn(4)) {
-        return void((*list)[Int(0, list->size() - 1)] = OneOf(kOdd));
+        return void((*list)[Int(0, list->size() - 1)] = OneOf(kOddSizes));
       }
-      Attributes::Value& value = entry->second = OneOf(kOdd);
+      Attributes::Value& value = entry->second = OneOf(kOddSizes);
       if (OneIn(8)) value = OneOf(kOddValues);
       if (OneIn(8)) value = Shape(Int(0, 5), 1);
       if (OneIn(16)) value = Attributes::OtherType{};
@@ -229,7 +294,7 @@ class NodeDrawer {
     if (shape.empty() || OneIn(4)) {
       shape.resize(Int(0, 5), 1);
     } else if (OneIn(3) && shape.size() > 1) {  // An empty tensor can claim any size.
-      shape[0] = 0, shape[Int(1, shape.size() - 1)] = std::max<int64_t>(OneOf(kOdd), 0);
+      shape[0] = 0, shape[Int(1, shape.size() - 1)] = std::max<int64_t>(OneOf(kOddSizes), 0);
     } else {
       int64_t& size = shape[Int(0, shape.size() - 1)];
       size = std::clamp<int64_t>(std::min<int64_t>(size, 200) + Int(-2, 2), 0, 200);

@@ -63,6 +63,7 @@ Kernel OpenAs(const Node& node) {
 }  // namespace
 
 size_t SizeOf(DataType type) {
+  if (type == DataType::kBool) return 1;
   return type == DataType::kInt64 ? 8 : type == DataType::kFloat32 ? 4 : 2;
 }
 

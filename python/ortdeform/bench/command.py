@@ -9,11 +9,9 @@ from typing import Any
 
 from ..runtime.providers import CPU, Provider
 from ..storage.drafts import draft_of
-from .layers import read_layers
 from .model import time_model
-from .poolings import POOLINGS
 from .report import print_comparison
-from .standard import time_layers
+from .standard import standard_layers, time_layers
 from .timing import describe_machine
 
 
@@ -40,8 +38,8 @@ def run_bench(
             times.print()
             results |= dataclasses.asdict(times)
         else:
-            for title, layers in (("convolution", read_layers()), ("pooling", POOLINGS)):
+            for title, layers in standard_layers().items():
                 results[title] = time_layers(layers, threads, rounds)
-                print_comparison(title.capitalize(), results[title])
+                print_comparison(title[0].upper() + title[1:], results[title])
         if draft:
             draft.write_text(json.dumps(results, indent=2), encoding="utf-8")

@@ -12,8 +12,10 @@ from packaging.version import Version
 from ..graph.helpers.single_node import single_node_model
 from ..library import import_onnxruntime
 from ..runtime.sessions import session
+from .grid_sample_graphs import grid_sample_model
 from .layers import Array, Layer
 from .poolings import Pooling
+from .sample_sums import Attention, ConvV3
 from .timing import timing_options
 
 OURS = "ortdeform"
@@ -61,6 +63,24 @@ def pooling_engines(pooling: Pooling, threads: int) -> dict[str, Engine]:
     return engines
 
 
+def sample_sum_engines(layer: Attention | ConvV3, threads: int) -> dict[str, Engine]:
+    """No peer has these operators, so they run the graph of GridSample nodes."""
+    inputs = layer.random_inputs()
+    ours = single_node_model(layer.op_type, inputs, layer.attributes(), constants={"shapes"})
+    theirs = grid_sample_model(layer, inputs)
+    engines = {
+        OURS: session_engine(session(ours, timing_options(threads)), inputs),
+        STOCK: stock_engine(theirs, inputs, threads),
+    }
+    if find_spec("openvino"):
+        import openvino
+
+        request = openvino_request(openvino.Core().read_model(theirs.SerializeToString()), threads)
+        engines[OPENVINO] = _inferring(request, [inputs[x.name] for x in theirs.graph.input])
+    expect_agreement(engines)
+    return engines
+
+
 def expect_agreement(engines: Mapping[str, Engine]) -> None:
     ours = engines[OURS]()
     for name, engine in engines.items():
@@ -86,6 +106,10 @@ def openvino_engine(build: Callable[..., Any], inputs: list[Array], threads: int
 
     parameters = [openvino.opset8.parameter(array.shape, np.float32) for array in inputs]
     request = openvino_request(openvino.Model([build(*parameters)], parameters), threads)
+    return _inferring(request, inputs)
+
+
+def _inferring(request: Any, inputs: list[Array]) -> Engine:
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
 
 

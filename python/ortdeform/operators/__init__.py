@@ -9,7 +9,7 @@ from typing import Any, Literal
 import onnx
 import onnx_ir as ir
 
-from . import cpu_forms
+from . import cpu_forms, sum_forms
 
 Precision = Literal["float32", "int16", "int8"]
 
@@ -43,6 +43,10 @@ class DeformableOperator(Operator):
     """Whether other providers do better with its standard form than with our CPU kernel."""
 
 
+def _product(first: Any, second: Any) -> Any:
+    return None if first is None or second is None else first * second
+
+
 OPERATORS = {
     operator.name: operator
     for operator in (
@@ -62,9 +66,24 @@ OPERATORS = {
             ("X", "rois", "offset"),
             lambda of: [of["rois"][0], of["output_dim"], of["pooled_size"], of["pooled_size"]],
         ),
+        DeformableOperator(
+            "DeformAttention",
+            ("X", "shapes", "locations", "weights", "points", "origins", "scales", "padding"),
+            lambda of: [of["X"][0], of["weights"][1], _product(of["X"][2], of["X"][3])],
+            has_short_form=True,
+            form=sum_forms.DEFORM_ATTENTION,
+        ),
+        DeformableOperator(
+            "DeformConvV3",
+            ("X", "offset", "mask"),
+            lambda of: [of["X"][0], of["offset"][1], of["offset"][2], of["X"][3]],
+            has_short_form=True,
+            form=sum_forms.DEFORM_CONV_V3,
+        ),
     )
 }
 POOLINGS = tuple(name for name, operator in OPERATORS.items() if "rois" in operator.inputs)
+SAMPLE_SUMS = ("DeformAttention", "DeformConvV3")
 # Only rewrites for the CPU make these.
 CPU_OPERATORS = {
     operator.name: operator

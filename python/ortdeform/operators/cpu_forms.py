@@ -1,9 +1,8 @@
-"""The standard forms of the operators that only the CPU has, in ONNX's text format.
-
-Each fused step is an If on an attribute, which runtimes fold away.
-"""
+"""The standard forms of the operators that only the CPU has, in ONNX's text format."""
 
 import enum
+
+from .form_text import function, if_set, plus
 
 
 class Activation(enum.IntEnum):
@@ -45,49 +44,24 @@ _FUSION = "int16: int = 0, activation: int = 0, alpha: float = 0.01"
 _LAYOUT = "channels_last_x: int = 0, channels_last_residual: int = 0, channels_last_y: int = 0"
 
 
-def _function(signature: str, *body: str) -> str:
-    header = '<domain: "ortdeform", opset_import: ["" : 19, "ortdeform" : 1]>'
-    return "\n".join([header, f"{signature} => (Y) {{", *body, "}"])
-
-
-def _choice(y: str, x: str, steps: str, otherwise: str = "{y} = Identity ({x})") -> str:
-    """From `x` to `y`, by the condition `<y>_wanted`."""
-    return f"""{y} = If ({y}_wanted) <
-        then_branch = {y}_then () => ({y}_made) {{ {steps.format(x=x, y=f"{y}_made")} }},
-        else_branch = {y}_else () => ({y}_kept) {{ {otherwise.format(x=x, y=f"{y}_kept")} }}>"""
-
-
-def _if_set(attribute: str, y: str, x: str, *branches: str, to: int = 1) -> str:
-    return f"""{y}_setting = Constant <value_int: int = @{attribute}> ()
-        {y}_case = Constant <value_int = {to}> ()
-        {y}_wanted = Equal ({y}_setting, {y}_case)
-        {_choice(y, x, *branches)}"""
-
-
-def _plus(optional: str, y: str, x: str) -> str:
-    """Sum, unlike Add, may name an input that is absent."""
-    steps = f"{{y}} = Sum ({{x}}, {optional})"
-    return f"{y}_wanted = OptionalHasElement ({optional})  {_choice(y, x, steps)}"
-
-
 def _activated(y: str, x: str) -> str:
     names = [x, *(f"after_{kind.name.lower()}" for kind in list(Activation)[:-1]), y]
     return "\n".join(
-        _if_set("activation", names[kind], names[kind - 1], steps, to=kind.value)
+        if_set("activation", names[kind], names[kind - 1], steps, to=kind.value)
         for kind, steps in _ACTIVATIONS.items()
     )
 
 
 def _fused_convolution(signature: str, sums_of_planes: str) -> str:
-    return _function(
+    return function(
         signature,
-        _if_set("channels_last_x", "planes", "X", _TO_CHANNELS_FIRST),
+        if_set("channels_last_x", "planes", "X", _TO_CHANNELS_FIRST),
         sums_of_planes,
-        _if_set("channels_last_residual", "aligned", "sums", _TO_CHANNELS_LAST),
-        _plus("residual", "added", "aligned"),
-        _if_set("channels_last_residual", "total", "added", _TO_CHANNELS_FIRST),
+        if_set("channels_last_residual", "aligned", "sums", _TO_CHANNELS_LAST),
+        plus("residual", "added", "aligned"),
+        if_set("channels_last_residual", "total", "added", _TO_CHANNELS_FIRST),
         _activated("result", "total"),
-        _if_set("channels_last_y", "Y", "result", _TO_CHANNELS_LAST),
+        if_set("channels_last_y", "Y", "result", _TO_CHANNELS_LAST),
     )
 
 
@@ -110,18 +84,18 @@ FUSED_CONV = _fused_convolution(
         (X, W, B, residual)""",
     f"sums = Conv <{_WINDOW}> (planes, W, B)",
 )
-LINEAR = _function(
+LINEAR = function(
     f"Linear <transposed: int = 0, {_FUSION}> (X, W, B, residual)",
-    _if_set("transposed", "weights", "W", "{y} = Transpose <perm = [1, 0]> ({x})"),
+    if_set("transposed", "weights", "W", "{y} = Transpose <perm = [1, 0]> ({x})"),
     "products = MatMul (X, weights)",
-    _plus("B", "sums", "products"),
-    _plus("residual", "total", "sums"),
+    plus("B", "sums", "products"),
+    plus("residual", "total", "sums"),
     _activated("Y", "total"),
 )
-ROI_ALIGN = _function(
+ROI_ALIGN = function(
     """RoiAlign <output_height: int = 1, output_width: int = 1, sampling_ratio: int = 0,
         spatial_scale: float = 1.0, output_half_pixel: int = 0> (X, rois, batch_indices)""",
-    _if_set(
+    if_set(
         "output_half_pixel", "Y", "X", _roi_align("output_half_pixel"), _roi_align("half_pixel")
     ),
 )
