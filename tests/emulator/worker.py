@@ -26,7 +26,9 @@ def to_device(array, rows):
     """With `rows`, the array is the end of one that is that long."""
     if array is None:
         return None
-    whole = np.empty((rows or len(array), *array.shape[1:]), array.dtype)
+    if not rows:
+        return DeviceArray(array.copy())
+    whole = np.empty((rows, *array.shape[1:]), array.dtype)
     whole[len(whole) - len(array) :] = array
     return DeviceArray(whole)
 

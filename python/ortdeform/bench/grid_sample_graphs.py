@@ -8,33 +8,19 @@ import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from ..graph.helpers.writing import GraphWriter
 from .sample_sums import Attention, ConvV3, pixel_places
 
 
-class _Writer:
-    def __init__(self) -> None:
-        self.graph = ir.Graph([], [], nodes=[], opset_imports={"": 19}, name="grid_sample")
-
-    def input(self, name: str, array: NDArray[Any]) -> ir.Value:
-        self.graph.inputs.append(value := ir.val(name, ir.DataType.FLOAT, array.shape))
-        return value
-
-    def __call__(self, op_type: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        values = [
-            x if isinstance(x, ir.Value) else self("Constant", value=ir.tensor(np.asarray(x)))
-            for x in inputs
-        ]
-        self.graph.append(node := ir.node(op_type, values, attributes, num_outputs=outputs))
-        return node.outputs if op_type == "Split" else node.outputs[0]
-
-    def grid(self, locations: ir.Value) -> Any:
+class _Writer(GraphWriter):
+    def grid(self, locations: ir.Value) -> ir.Value:
         return self("Sub", self("Mul", locations, np.float32(2)), np.float32(1))
 
-    def turned(self, value: ir.Value, rank: int, shape: list[int]) -> Any:
+    def turned(self, value: ir.Value, rank: int, shape: list[int]) -> ir.Value:
         """With axes 1 and 2 swapped, in a new shape."""
         return self("Reshape", self("Transpose", value, perm=[0, 2, 1, *range(3, rank)]), shape)
 
-    def summed(self, samples: ir.Value, weights: ir.Value, shape: list[int]) -> Any:
+    def summed(self, samples: ir.Value, weights: ir.Value, shape: list[int]) -> ir.Value:
         sums = self("ReduceSum", self("Mul", samples, weights), [-1], keepdims=0)
         return self("Transpose", self("Reshape", sums, shape), perm=[0, 2, 1])
 
@@ -42,20 +28,18 @@ class _Writer:
 def grid_sample_model(
     layer: Attention | ConvV3, inputs: Mapping[str, NDArray[Any]]
 ) -> onnx.ModelProto:
-    write = _Writer()
-    values = [write.input(name, array) for name, array in inputs.items() if name != "shapes"]
+    write = _Writer(opset=19)
+    values = [write.input(name, array.shape) for name, array in inputs.items() if name != "shapes"]
     is_attention = isinstance(layer, Attention)
     result = _attention(write, layer, *values) if is_attention else _conv(write, layer, *values)
-    result.dtype = ir.DataType.FLOAT
-    write.graph.outputs.append(result)
-    return ir.to_proto(ir.Model(write.graph, ir_version=9))
+    return ir.to_proto(write.model(result))
 
 
-def _attention(write: _Writer, layer: Attention, *inputs: ir.Value) -> Any:
+def _attention(write: _Writer, layer: Attention, *inputs: ir.Value) -> ir.Value:
     x, locations, weights = inputs
     areas, maps = [h * w for h, w in layer.levels], layer.batch * layer.heads
     queries, width = layer.queries or sum(areas), layer.heads * layer.channels
-    parts, grids = write("Split", x, areas, axis=1, outputs=len(areas)), write.grid(locations)
+    parts, grids = write.several(len(areas), "Split", x, areas, axis=1), write.grid(locations)
     samples = []
     for index, (part, level) in enumerate(zip(parts, layer.levels, strict=True)):
         flat = write("Reshape", part, [layer.batch, -1, width])
@@ -69,7 +53,7 @@ def _attention(write: _Writer, layer: Attention, *inputs: ir.Value) -> Any:
     return write.summed(stacked, gates, [layer.batch, width, queries])
 
 
-def _conv(write: _Writer, layer: ConvV3, *inputs: ir.Value) -> Any:
+def _conv(write: _Writer, layer: ConvV3, *inputs: ir.Value) -> ir.Value:
     x, offset, mask = inputs
     pixels, queries = [layer.batch, layer.height, layer.width], layer.height * layer.width
     maps, width = layer.batch * layer.groups, layer.groups * layer.channels

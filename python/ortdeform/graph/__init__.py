@@ -15,6 +15,7 @@ from ..operators import (
     Precision,
     expect_known_version,
 )
+from .converting.attention import recover_attention
 from .converting.foreign_nodes import convert_foreign_nodes
 from .converting.roi_align import use_plugin_roi_align
 from .converting.standard_conv import complete_standard_nodes, use_plugin_nodes
@@ -23,6 +24,7 @@ from .fusing.int8 import use_int8
 from .fusing.int16 import use_int16
 from .fusing.neighbours import fuse_neighbours
 from .fusing.residual_shapes import name_residual_shapes
+from .fusing.sample_sums import fuse_into_sample_sums
 from .helpers.reading import is_ours
 from .portable.fallbacks import add_fallbacks, inline_fallbacks
 from .portable.ir_version import lower_ir_version
@@ -68,7 +70,8 @@ def for_plugin(precision: Precision = "float32", may_fold_weights: bool = True) 
         "int16": [partial(use_int16, may_fold_weights=may_fold_weights)],
         "int8": [use_int8],
     }
-    return [*_CONVERTING, use_plugin_nodes, fuse, *lowering[precision], name_residual_shapes]
+    converting = [*_CONVERTING, use_plugin_nodes, recover_attention]
+    return [*converting, fuse, fuse_into_sample_sums, *lowering[precision], name_residual_shapes]
 
 
 def for_cpu(precision: Precision, may_fold_weights: bool) -> list[Pass]:

@@ -17,8 +17,9 @@ from ...operators import DOMAIN, DOMAIN_VERSION, KERNEL_TYPES
 from ..helpers.editing import Inserter, make_ours
 from ..helpers.reading import constant_of, input_at, ints_of, is_standard
 from ..helpers.shapes import infer_shapes
-from ..report import Report, describe
-from .unrolled_check import Doubt, Match, Operand, expect_same_results
+from ..report import Report
+from .doubts import Doubt, report_doubts
+from .unrolled_check import Match, Operand, expect_same_results
 
 _LAYOUT = ("Identity", "Reshape", "Transpose")
 _CONVERSIONS = ("Cast", "DequantizeLinear", "QuantizeLinear")
@@ -48,11 +49,7 @@ def recover_unrolled(model: ir.Model, report: Report) -> bool:
         report.add("converted", conv, f"with its gathers, to {DOMAIN}::DeformConv")
         _replace(conv, match)
         model.opset_imports[DOMAIN] = DOMAIN_VERSION
-    for node, why in doubts.items():
-        report.add("left", node, why)
-    if first := next(iter(doubts), None):
-        more = f", and {len(doubts) - 1} more like it" if len(doubts) > 1 else ""
-        report.warnings.append(f"Left {describe(first)}{more}: {doubts[first]}")
+    report_doubts(doubts, report)
     if changed := any(conv not in doubts for conv, _ in candidates):
         RemoveUnusedNodesPass()(model)
     return changed

@@ -5,21 +5,17 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ...library import import_onnxruntime, library_path, quiet_options
 from ..helpers.reading import constant_of
+from ..helpers.running import run_once
 from ..helpers.single_node import single_node_model
+from .doubts import Doubt
 from .lazy_values import Coordinates, Lazy, lazy_output
 
 _TOLERANCES = {ir.DataType.FLOAT: 1e-4, ir.DataType.FLOAT16: 1e-2}
 _SAMPLES, _FEWEST_PIXELS = 1 << 14, 12
-
-
-class Doubt(Exception):
-    """Why a subgraph may not be what it looks like."""
 
 
 class Operand(NamedTuple):
@@ -46,7 +42,10 @@ def expect_same_results(conv: ir.Node, match: Match) -> None:
         drawn[value] = _draw(random, name, shape).astype(match.dtype.numpy(), copy=False)
     feed = {name: drawn[value].reshape(shape) for name, (value, shape) in given.items()}
     ours = single_node_model("DeformConv", dict.fromkeys(match.operands) | feed, match.attributes)
-    output = _run(ours, feed)
+    try:
+        output = run_once(ours, feed).astype(np.float32)
+    except ValueError as error:
+        raise Doubt(f"trying it fails with: {error}") from error
 
     weights, (batch, _, height, width) = feed["W"], output.shape
     channels, kernel = feed["X"].shape[1], list(weights.shape[2:])
@@ -123,18 +122,3 @@ def _convolve(columns: Lazy, pixels: Coordinates, weights: NDArray[Any]) -> NDAr
     filters = weights.reshape(groups, outputs // groups, -1).astype(np.float32)
     products = np.einsum("pgk,gmk->pgm", samples.reshape(len(image), groups, -1), filters)
     return np.asarray(products.reshape(len(image), outputs))
-
-
-def _run(model: onnx.ModelProto, feed: Mapping[str, NDArray[Any]]) -> NDArray[np.float32]:
-    onnxruntime = import_onnxruntime()
-    options = quiet_options()
-    options.register_custom_ops_library(library_path())
-    options.enable_cpu_mem_arena = False
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    try:
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"]
-        )
-        return np.asarray(session.run(None, feed)[0], np.float32)
-    except Exception as error:  # ONNX Runtime's exceptions have no common base.
-        raise Doubt(f"trying it fails with: {' '.join(str(error).split())}") from error

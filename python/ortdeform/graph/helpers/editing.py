@@ -33,6 +33,36 @@ class Inserter:
         self._graph.insert_before(self._node, inserted)
         return output
 
+    def constant(self, array: NDArray[Any]) -> ir.Value:
+        value = self("Constant", value=(tensor := ir.tensor(array)))
+        value.dtype = tensor.dtype
+        return value
+
+    def cast(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        if value.dtype != dtype:
+            shape, value = value.shape, self("Cast", value, to=dtype.value)
+            value.dtype, value.shape = dtype, shape
+        return value
+
+    def ours(
+        self, op_type: str, inputs: Mapping[str, ir.Value | None], attributes: Mapping[str, Any]
+    ) -> ir.Value:
+        output = self(op_type)
+        make_ours(_maker_of(output), op_type, inputs, attributes)
+        return output
+
+    def in_its_place(self, named: ir.Value, result: ir.Value) -> ir.Node:
+        """The node goes. `result` gets its readers, and the maker of `named` its name."""
+        replace_nodes(result, self._node)
+        _maker_of(named).name = self._node.name
+        return _maker_of(named)
+
+
+def _maker_of(value: ir.Value) -> ir.Node:
+    node = value.producer()
+    assert node is not None
+    return node
+
 
 def set_input(node: ir.Node, name: str, value: ir.Value | None) -> None:
     """For one of our operators. Inputs that are left out at the end take no place."""

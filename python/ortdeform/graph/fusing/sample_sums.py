@@ -1,0 +1,136 @@
+"""What DeformAttention and DeformConvV3 take over from the nodes before them, if nothing else reads
+their results:
+
+Op(..., Softmax(Z))                        = Op<softmax = 1>(..., Z)
+DeformAttention(..., O + offsets * S, ...) = DeformAttention(..., offsets, ..., origins=O, scales=S)
+DeformAttention(Where(P, 0, X), ...)       = DeformAttention(X, ..., padding=P)
+"""
+
+import math
+
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+
+from ...operators import SAMPLE_SUMS
+from ..helpers.editing import Inserter, set_input
+from ..helpers.moved_points import moved_points
+from ..helpers.reading import constant_of, input_of, ints_of, is_ours, is_standard, only_reader
+from ..helpers.shapes import infer_shapes
+from ..helpers.sizes import REGROUPING, behind, stated_sizes
+from ..report import Report
+
+_FIRST_OPSET_WITH_SOFTMAX_ON_THE_LAST_AXIS = 13
+
+
+def fuse_into_sample_sums(model: ir.Model, report: Report) -> bool:
+    nodes = [node for node in model.graph.all_nodes() if is_ours(node, SAMPLE_SUMS)]
+    softmaxes = (_private_source(_weights_of(node), "Softmax") for node in nodes)
+    if any(node and node.outputs[0].shape is None for node in softmaxes):
+        infer_shapes(model)
+    opset, has_fused = model.opset_imports.get("", 0), False
+    for node in nodes:
+        is_attention = node.op_type == "DeformAttention"
+        fusions = {
+            "the softmax": _fuse_softmax(node, opset),
+            "the forming of its locations": is_attention and _fuse_locations(node),
+            "the zeroing of padding": is_attention and _fuse_padding(node),
+        }
+        if fused := [name for name, is_fused in fusions.items() if is_fused]:
+            report.add("fused", node, f"with {', '.join(fused)}")
+            has_fused = True
+    if has_fused:
+        RemoveUnusedNodesPass()(model)
+    return has_fused
+
+
+def _weights_of(node: ir.Node) -> ir.Value | None:
+    return input_of(node, "weights" if node.op_type == "DeformAttention" else "mask")
+
+
+def _private_source(value: ir.Value | None, op_type: str) -> ir.Node | None:
+    values = behind(value, *REGROUPING) if value else []
+    node = values[-1].producer() if values and all(map(only_reader, values)) else None
+    return node if node and is_standard(node, op_type) and node.inputs and all(node.inputs) else None
+
+
+def _bypass(node: ir.Node, source: ir.Value | None) -> None:
+    ((reader, index),) = node.outputs[0].uses()
+    reader.replace_input_with(index, source)
+
+
+def _fuse_softmax(node: ir.Node, opset: int) -> bool:
+    softmax = _private_source(_weights_of(node), "Softmax")
+    logits = softmax.inputs[0] if softmax else None
+    sizes = stated_sizes(logits) if logits else None
+    if softmax is None or not sizes or node.attributes.get("softmax"):
+        return False
+    usual = -1 if opset >= _FIRST_OPSET_WITH_SOFTMAX_ON_THE_LAST_AXIS else 1
+    is_last = softmax.attributes.get_int("axis", usual) in (-1, len(sizes) - 1)
+    if not is_last or sizes[-1] is None or sizes[-1] != _point_count(node):
+        return False
+    _bypass(softmax, logits)
+    node.attributes.add(ir.AttrInt64("softmax", 1))
+    return True
+
+
+def _point_count(node: ir.Node) -> int | None:
+    if node.op_type == "DeformConvV3":
+        kernel, removed = (node.attributes.get(name) for name in ("kernel_shape", "remove_center"))
+        is_whole = kernel is not None and kernel.type == ir.AttributeType.INTS
+        return math.prod(kernel.value) - bool(removed and removed.value) if is_whole else None
+    weights = _weights_of(node)
+    counts = (stated_sizes(weights) or [])[3:] if weights else []
+    return math.prod(filter(None, counts)) if counts and all(counts) else None
+
+
+def _fuse_locations(attention: ir.Node) -> bool:
+    locations = input_of(attention, "locations")
+    if locations is None or input_of(attention, "origins") or input_of(attention, "scales"):
+        return False
+    is_wide = locations.dtype == ir.DataType.FLOAT  # What was computed wider is never narrowed more.
+    if (moved := moved_points(locations, through_casts=is_wide)) is None:
+        return False
+    insert, scales = Inserter(attention), None
+
+    def typed(value: ir.Value) -> ir.Value:
+        return insert.cast(value, ir.DataType.FLOAT) if is_wide else value
+
+    for factor, divides in moved.factors:
+        if scales is None:
+            scales = insert("Reciprocal", typed(factor)) if divides else typed(factor)
+        else:
+            scales = insert("Div" if divides else "Mul", scales, typed(factor))
+    set_input(attention, "locations", typed(moved.offsets))
+    set_input(attention, "origins", typed(moved.origins))
+    set_input(attention, "scales", scales)
+    return True
+
+
+def _fuse_padding(attention: ir.Node) -> bool:
+    x = input_of(attention, "X")
+    where = _private_source(x, "Where")
+    if where is None or len(where.inputs) != 3 or input_of(attention, "padding"):
+        return False
+    is_padding, zero, values = filter(None, where.inputs)
+    fill = constant_of(behind(zero, "Cast")[-1])
+    if fill is None or fill.size != 1 or fill.any() or not _is_one_for_each_pixel(is_padding):
+        return False
+    if len(stated_sizes(values) or range(3)) != 3:
+        return False
+    _bypass(where, values)
+    insert = Inserter(attention)
+
+    def pixels_of(value: ir.Value | None) -> ir.Value:
+        return insert("Gather", insert("Shape", value), [0, 1])
+
+    flags = insert("Expand", is_padding, insert("Concat", pixels_of(values), [1], axis=0))
+    padding = insert("Reshape", flags, pixels_of(input_of(attention, "X")))
+    set_input(attention, "padding", padding)
+    return True
+
+
+def _is_one_for_each_pixel(flags: ir.Value) -> bool:
+    if (sizes := stated_sizes(flags)) is not None:
+        return len(sizes) == 3 and sizes[2] == 1
+    node = behind(flags, "Cast", "Not")[-1].producer()
+    return bool(node and is_standard(node, "Unsqueeze") and ints_of(node, 1, "axes", []) in ([2], [-1]))
