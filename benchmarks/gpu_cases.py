@@ -8,6 +8,7 @@ import typer
 
 from ortdeform.bench.layers import Layer, read_layers
 from ortdeform.bench.poolings import POOLINGS, Pooling
+from ortdeform.bench.sample_sums import ATTENTIONS, CONVOLUTIONS_V3, Attention, ConvV3
 
 Rehearse = Annotated[bool, typer.Option(help="Run tiny layers on the CPU instead.")]
 Case = tuple[Layer, dict[str, Any]]
@@ -21,6 +22,13 @@ def layers(rehearse: bool) -> list[Layer]:
 
 def poolings(rehearse: bool) -> list[Pooling]:
     return [replace(pooling, rois=2) for pooling in POOLINGS] if rehearse else POOLINGS
+
+
+def sample_sums(rehearse: bool) -> list[Attention | ConvV3]:
+    if not rehearse:
+        return [*ATTENTIONS, *CONVOLUTIONS_V3]
+    attentions = (replace(layer, levels=((4, 5), (2, 3))) for layer in ATTENTIONS[::2])
+    return [*attentions, replace(CONVOLUTIONS_V3[0], height=4, width=5)]
 
 
 def batches(of: list[Layer]) -> Iterator[tuple[int, list[Case]]]:

@@ -1,6 +1,5 @@
 """The device that the GPU scripts run on, and how they time it."""
 
-import functools
 import statistics
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -34,7 +33,10 @@ class Gpu:
         return ortdeform.info().cuda_problem is None
 
     def tensors(self, arrays: Mapping[str, Any], precision: str) -> list[Any]:
-        move = functools.partial(torch.as_tensor, dtype=PRECISIONS[precision], device=self.device)
+        def move(array: Any) -> Tensor:
+            dtype = PRECISIONS[precision] if array.dtype.kind == "f" else None
+            return torch.as_tensor(array, dtype=dtype, device=self.device)
+
         return [None if array is None else move(array) for array in arrays.values()]
 
     def seconds(self, engines: Mapping[Name, Callable[[], Any]], calls: int) -> dict[Name, float]:

@@ -12,22 +12,25 @@ import typer
 from torch import Tensor
 
 import ortdeform
-from gpu_cases import Rehearse, batches, layers, poolings
+import ortdeform_torch
+from gpu_cases import Rehearse, batches, layers, poolings, sample_sums
 from gpu_device import PRECISIONS, Gpu, Rehearsal, cpu_kernel
 from ortdeform.bench.engines import OURS, PLAIN
 from ortdeform.bench.layers import Layer
 from ortdeform.bench.poolings import Pooling
 from ortdeform.bench.report import print_comparison
+from ortdeform.bench.sample_sums import Attention, ConvV3
 from ortdeform.bench.timing import best_times
 from ortdeform.graph.helpers.single_node import single_node_model
 from ortdeform.library import import_onnxruntime
 
-PEER = "torchvision"
+PEER, GRID_SAMPLE = "torchvision", "grid_sample"
 # Relative errors. In float16 torchvision rounds its coordinates too, so its limit only tells the
 # same function from another.
 LIMITS = {
     OURS: {"float32": 1e-4, "TF32": 3e-3, "float16": 3e-3},
     PEER: {"float32": 1e-4, "TF32": 3e-3, "float16": 0.3},
+    GRID_SAMPLE: {"float32": 1e-4, "float16": 3e-3},
 }
 Engines = Mapping[str, Callable[[], Any]]
 
@@ -49,10 +52,11 @@ def checked_errors(contest: Contest, precision: str) -> dict[str, float]:
 
 
 def compare(gpu: Gpu, title: str, precision: str, contests: Iterable[Contest]) -> None:
-    times, worst = {}, dict.fromkeys(LIMITS, 0.0)
+    times = {}
+    worst: dict[str, float] = {}
     for contest in contests:
         for name, error in checked_errors(contest, precision).items():
-            worst[name] = max(worst[name], error)
+            worst[name] = max(worst.get(name, 0), error)
         times[contest.name] = gpu.seconds(contest.engines, calls=15)
     print_comparison(f"{title}, {precision}", times)
     print("Largest relative error:", ", ".join(f"{name} {e:.1e}" for name, e in worst.items()))
@@ -115,6 +119,23 @@ def pooling_contest(gpu: Gpu, pooling: Pooling, precision: str) -> Contest:
     return Contest(pooling.name, {OURS: lambda: kernel(inputs), PEER: peer}, expected)
 
 
+def sample_sum_contest(gpu: Gpu, layer: Attention | ConvV3, precision: str) -> Contest:
+    """Beside the PyTorch form, which is what runs without a library's compiled extension."""
+    inputs = gpu.tensors(layer.random_inputs(), precision)
+    kernel = gpu.kernel(layer.op_type, layer.attributes())
+
+    def peer(x: Tensor, *others: Any) -> Tensor:
+        if isinstance(layer, Attention):
+            return ortdeform_torch.deform_attention(x, *others)
+        return ortdeform_torch.deform_conv_v3(
+            x, others[0], others[1], padding=1, groups=layer.groups
+        )
+
+    expected = peer(*(t.double() if t.is_floating_point() else t for t in inputs))
+    engines = {OURS: lambda: kernel(inputs), GRID_SAMPLE: lambda: peer(*inputs)}
+    return Contest(layer.name, engines, dict.fromkeys(engines, expected))
+
+
 def main(rehearse: Rehearse = False) -> None:
     gpu = Rehearsal() if rehearse else Gpu()
     print(f"{gpu.name()}, PyTorch {torch.__version__}, torchvision {torchvision.__version__}")
@@ -135,6 +156,8 @@ def main(rehearse: Rehearse = False) -> None:
     for precision in ("float32", "float16"):
         contests = (pooling_contest(gpu, pooling, precision) for pooling in poolings(rehearse))
         compare(gpu, "Pooling", precision, contests)
+        contests = (sample_sum_contest(gpu, layer, precision) for layer in sample_sums(rehearse))
+        compare(gpu, "Attention and DCNv3", precision, contests)
 
 
 if __name__ == "__main__":

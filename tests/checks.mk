@@ -39,7 +39,7 @@ test-openmmlab:
 
 test-other-libraries:
 	build/detectron2/bin/python -m pytest tests/libraries/test_detectron2*.py
-	$(BIN)/pytest $(addprefix tests/libraries/test_,transformers.py detr.py cpp_example.py)
+	$(BIN)/pytest $(addprefix tests/libraries/test_,transformers.py transformers_graphs.py detr.py cpp_example.py)
 
 # Every config of mmdetection that has a deformable layer, or those that match ONLY.
 sweep-mmdetection: build/mmcv/installed

@@ -1,8 +1,8 @@
 """Other libraries' autograd functions, said with our operators.
 
-Every layer of mmcv, detectron2 and DCNv2 ends in one of these functions, so adapting them covers
-subclasses and direct calls too. The libraries are never imported, and copies of their code are
-common, so a function is known by its class's name and by its parameters' names.
+Each of their layers ends in one of these functions, so adapting them covers subclasses and direct
+calls too. The libraries are never imported, and copies of their code are common, so a function is
+known by its class's name and by its parameters' names.
 """
 
 import contextlib
@@ -22,7 +22,9 @@ from torchvision.ops import nms
 from ortdeform.graph.helpers.reading import Window
 
 from .intrusions import removed, replaced, replaced_everywhere
+from .operators.deform_attention import deform_attention
 from .operators.deform_conv import deform_conv2d
+from .operators.deform_conv_v3 import deform_conv_v3
 from .operators.deform_psroi_pool import deform_psroi_pool
 from .operators.deform_roi_pool import deform_roi_pool, roi_align
 from .operators.node import pair
@@ -112,6 +114,42 @@ def _psroi_pool(
     return deform_psroi_pool(input, rois, shifts, *layout, spatial_scale, trans_std)
 
 
+def _attention(
+    value: Tensor,
+    value_spatial_shapes: Tensor,
+    value_level_start_index: Tensor,
+    sampling_locations: Tensor,
+    attention_weights: Tensor,
+    im2col_step: int = 0,
+) -> Tensor:
+    return deform_attention(value, value_spatial_shapes, sampling_locations, attention_weights)
+
+
+def _convolution_v3(
+    input: Tensor,
+    kernel_h: int,
+    kernel_w: int,
+    stride_h: int,
+    stride_w: int,
+    pad_h: int,
+    pad_w: int,
+    dilation_h: int,
+    dilation_w: int,
+    groups: int,
+    group_channels: int,
+    offset_scale: float,
+    offset: Tensor | None = None,
+    mask: Tensor | None = None,
+    offset_mask: Tensor | None = None,
+    im2col_step: int = 0,
+    remove_center: bool = False,
+) -> Tensor:
+    shifts = offset_mask if offset is None else offset
+    assert shifts is not None
+    window = (kernel_h, kernel_w), (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
+    return deform_conv_v3(input, shifts, mask, *window, groups, offset_scale, remove_center)
+
+
 def _nms(
     bboxes: Tensor,
     scores: Tensor,
@@ -151,6 +189,7 @@ _ADAPTERS: dict[str, Callable[..., Tensor]] = {
     "DeformConv2dFunction": _convolution,
     "ModulatedDeformConv2dFunction": _convolution,
     "DeformRoIPoolFunction": _roi_pool,
+    "MultiScaleDeformableAttnFunction": _attention,
     "NMSop": _nms,
     "RoIAlignFunction": roi_align,
     # Copies of mmcv's code from before it left mmdetection, as in BasicSR and DBNet
@@ -165,6 +204,13 @@ _ADAPTERS: dict[str, Callable[..., Tensor]] = {
     "_DCNv2Pooling": _psroi_pool,
     "DCNv2Function": _convolution,
     "DCNv2PoolingFunction": _psroi_pool,
+    # Deformable DETR and its descendants, and BEVFormer's two copies of mmcv's
+    "MSDeformAttnFunction": _attention,
+    "MultiScaleDeformableAttnFunction_fp16": _attention,
+    "MultiScaleDeformableAttnFunction_fp32": _attention,
+    # InternImage and FlashInternImage
+    "DCNv3Function": _convolution_v3,
+    "DCNv4Function": _convolution_v3,
 }
 _SYNONYMS = {
     "data": "input",

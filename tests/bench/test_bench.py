@@ -11,10 +11,11 @@ from typer.testing import CliRunner
 
 from cases import fused, simple_conv, simple_pooling
 from ortdeform import _kernels
-from ortdeform.bench import command
+from ortdeform.bench import standard
 from ortdeform.bench.errors import BoxError, TensorError, error_between
 from ortdeform.bench.layers import read_layers
 from ortdeform.bench.poolings import POOLINGS
+from ortdeform.bench.sample_sums import Attention, ConvV3
 from ortdeform.cli import app
 from pictures import SCENES
 
@@ -98,10 +99,14 @@ def test_a_model_that_only_the_plugin_can_run(bench):
 
 def test_the_standard_layers(bench, monkeypatch):
     layers = [replace(layer, height=6, width=5) for layer in read_layers()[4::4]]
-    monkeypatch.setattr(command, "read_layers", lambda: layers)
+    monkeypatch.setattr(standard, "read_layers", lambda: layers)
     monkeypatch.setattr(
-        command, "POOLINGS", [replace(pooling, rois=3) for pooling in POOLINGS[::4]]
+        standard, "POOLINGS", [replace(pooling, rois=3) for pooling in POOLINGS[::4]]
     )
+    levels = ((5, 4), (2, 3))
+    attentions = [Attention("encoder", levels, batch=2), Attention("decoder", levels, queries=3)]
+    monkeypatch.setattr(standard, "ATTENTIONS", attentions)
+    monkeypatch.setattr(standard, "CONVOLUTIONS_V3", [ConvV3("stage", 4, 5, groups=3, batch=2)])
     result, times = bench()
     assert list(times["convolution"]["basicvsr"]) == [
         "ortdeform",
@@ -110,7 +115,9 @@ def test_the_standard_layers(bench, monkeypatch):
         "plain Conv",
     ]
     assert list(times["pooling"]["PS, 300 RoIs"]) == ["ortdeform", "OpenVINO"]
-    assert result.stdout.count("Geometric mean") == 2
+    for row in (*times["attention"].values(), times["DCNv3"]["stage"]):
+        assert list(row) == ["ortdeform", "ONNX Runtime", "OpenVINO"]
+    assert result.stdout.count("Geometric mean") == 4
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ def test_the_gpu_script_times_each_engine_on_each_layer(monkeypatch):
         "Convolution": {"torchvision", "plain Conv"},
         "Sessions": {"ONNX Runtime"},
         "Pooling": {"torchvision"},
+        "Attention and DCNv3": {"grid_sample"},
     }
     assert {"Convolution, batch 8, TF32", "Sessions, batch 1, float16"} < tables.keys()
     assert len(tables["Pooling, float32"]) == len(POOLINGS)

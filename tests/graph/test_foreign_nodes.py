@@ -9,7 +9,7 @@ import pytest
 from onnx import parser
 
 import ortdeform
-from cases import Draw, assert_close, simple_conv, simple_pooling
+from cases import Draw, assert_close, conv_v3_case, simple_case, simple_conv, simple_pooling
 from graphs import op_types, plugin_nodes, run_stock
 from ortdeform.graph.helpers.single_node import single_node_model
 
@@ -228,3 +228,55 @@ def test_paddles_node_gets_the_offset_group_that_it_omits():
     model = foreign_model("::DeformConv", V2.inputs, attributes, opset=19)
     model.ir_version = 9
     assert_converts(model, V2.eager(), V2.inputs)
+
+
+def attention_inputs(dtype):
+    given = simple_case("DeformAttention").given()
+    tables = {"shapes": given.pop("shapes").astype(dtype), "starts": np.array([0, 20], dtype)}
+    return {"X": given.pop("X"), **tables, **given}
+
+
+@pytest.mark.parametrize("constants", [(), ("shapes", "starts")])
+@pytest.mark.parametrize(
+    ("name", "dtype", "opset", "attributes"),
+    [
+        ("mmdeploy::MMCVMultiScaleDeformableAttention", np.int64, 11, {"im2col_step": 64}),
+        ("::MultiscaleDeformableAttnPlugin_TRT", np.int32, 12, {"version": "1", "namespace": ""}),
+        ("nvidia::MultiscaleDeformableAttnPlugin_TRT", np.int64, 17, {}),
+    ],
+)
+def test_attention(name, dtype, opset, attributes, constants):
+    model = foreign_model(name, inputs := attention_inputs(dtype), attributes, opset, constants)
+    expected = simple_case("DeformAttention").eager()
+    if "TRT" in name:
+        expected = expected.reshape(2, 5, 3, 8)
+    else:
+        model.graph.output[0].type.tensor_type.shape.dim.pop()
+    assert_converts(model, expected, inputs)
+
+
+def test_attention_whose_levels_start_elsewhere():
+    inputs = {**attention_inputs(np.int64), "starts": np.array([6, 0])}
+    model = foreign_model(
+        "::MMCVMultiScaleDeformableAttention", inputs, {}, 11, ("shapes", "starts")
+    )
+    with pytest.raises(ValueError, match=r"its levels start at \[6, 0\], expected \[0, 20\]"):
+        ortdeform.optimize(model)
+
+
+@pytest.mark.parametrize("removed", [{}, {"remove_center": 1}])
+def test_dcnv3(removed):
+    pairs = {"kernel": [3, 5], "stride": [2, 1], "pad": [1, 2], "dilation": [1, 2]}
+    settings = {"group": 3, "offset_scale": 2.0}
+    ours = {"kernel_shape": [3, 5], "strides": [2, 1], "pads": [1, 2] * 2, "dilations": [1, 2]}
+    cases = (
+        conv_v3_case(seed, **ours, **settings, softmax=0, **{"remove_center": 0, **removed})
+        for seed in range(9)
+    )
+    case = next(case for case in cases if case.inputs["mask"] is not None)
+    theirs = {
+        f"{name}_{axis}": n for name in pairs for axis, n in zip("hw", pairs[name], strict=True)
+    }
+    theirs |= {"group_channels": case.inputs["X"].shape[3] // 3, "im2col_step": 256}
+    model = foreign_model("mmdeploy::TRTDCNv3", case.inputs, {**theirs, **settings, **removed})
+    assert_converts(model, case.eager(), case.inputs)

@@ -58,6 +58,12 @@ def assert_close(actual, expected, tolerance=1e-4):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
 
 
+def changed(array, index, value):
+    array = array.copy()
+    array[index] = value
+    return array
+
+
 class Draw:
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)

@@ -1,17 +1,22 @@
 """mmcv's real layers. `make test-libraries` runs this in an environment of its own."""
 
+import itertools
 from unittest import mock
 
 import onnx
 import pytest
 import torch
 from mmcv import ops
+from mmcv.ops.multi_scale_deform_attn import (
+    MultiScaleDeformableAttnFunction,
+    multi_scale_deformable_attn_pytorch,
+)
 from mmdetection_models import by_roi_align
 from torch import nn
 
 import ortdeform
 import ortdeform_torch
-from cases import assert_close
+from cases import assert_close, plain_attention_case
 from graphs import plugin_nodes, run_stock
 from networks import AllOperators, Function, assert_exports, with_random_offsets
 
@@ -171,3 +176,36 @@ def test_suppression(name, tmp_path):
     options = {"input_names": names, "dynamic_axes": {name: {0: "count"} for name in names}}
     report = assert_exports(Function(suppress), examples, tmp_path / "model.onnx", **options)
     assert list(report.references.values()) == OWN_KERNEL
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_attention_matches_its_pytorch_form(run, seed):
+    cases = map(plain_attention_case, itertools.count(100 * seed))
+    case = next(case for case in cases if case.inputs["locations"].ndim == 6)
+    expected = multi_scale_deformable_attn_pytorch(*map(torch.from_numpy, case.given().values()))
+    assert_close(run(case), expected.numpy())
+
+
+@pytest.mark.parametrize("on_a_gpu", [False, True])
+def test_its_attention_layer(on_a_gpu, tmp_path):
+    layer = ops.MultiScaleDeformableAttention(24, 3, num_levels=2, batch_first=True).eval()
+    for linear in (layer.sampling_offsets, layer.attention_weights):
+        nn.init.normal_(linear.weight, std=0.2)
+    tables = {
+        "spatial_shapes": torch.tensor([[4, 5], [2, 3]]),
+        "level_start_index": torch.tensor([0, 20]),
+    }
+    model = Function(lambda x, boxes: model.layer(x, reference_points=boxes, **tables))
+    model.layer, args = layer, (torch.randn(2, 26, 24), torch.rand(2, 26, 2, 4))
+
+    def compiled(value, shapes, *others):
+        starts = tables["level_start_index"]
+        return MultiScaleDeformableAttnFunction.apply(value, shapes, starts, *others, 64)
+
+    form = compiled if on_a_gpu else multi_scale_deformable_attn_pytorch
+    with mock.patch("mmcv.ops.multi_scale_deform_attn.multi_scale_deformable_attn_pytorch", form):
+        ortdeform_torch.export(model, args, path := tmp_path / "model.onnx")
+    assert plugin_nodes(path) == ["DeformAttention"]
+    session = ortdeform.session(path)
+    feed = {entry.name: x.numpy() for entry, x in zip(session.get_inputs(), args, strict=True)}
+    assert_close(session.run(None, feed)[0], model(*args).detach().numpy())

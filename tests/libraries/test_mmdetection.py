@@ -12,7 +12,7 @@ from mmcv.image import rescale_size
 from mmdetection_models import build, infer, random_model, save, small_config
 from mmengine.logging import MessageHub
 
-from graphs import plugin_nodes
+from graphs import op_types, plugin_nodes
 from networks import assert_exports, with_random_offsets
 from ortdeform.detection.resizing import scaled
 from ortdeform_torch import ExportError, export_detector
@@ -46,7 +46,9 @@ def test_each_kind_of_head(kind, tmp_path):
     report = export_detector(source, path, checkpoint=checkpoint)
     assert (report.has_masks, report.class_names[0]) == ("masks" in kind, "person")
     assert report.preprocessing.resize == ("pillow" if "DyHead" in kind else "opencv")
-    assert bool(plugin_nodes(path)) == ("queries" not in kind)
+    assert plugin_nodes(path)
+    assert plugin_nodes(path).count("DeformAttention") == 12 * ("queries" in kind)
+    assert "GridSample" not in op_types(path) or "queries" not in kind
     assert_same_detections(path, lambda picture: infer(model, picture))
 
 

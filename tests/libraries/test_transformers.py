@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from transformers.image_transforms import get_size_with_aspect_ratio
 
 import ortdeform
+from graphs import op_types, plugin_nodes
 from ortdeform.detection.resizing import with_sides
 from ortdeform_torch import export_detector
 from pictures import encode
@@ -86,6 +87,8 @@ def test_a_folder(name, tmp_path):
     model, processor = saved(name, tmp_path / "model")
     output = run_export(tmp_path / "model", path := tmp_path / "detector.onnx").stdout
     assert ("an input of 320 x 256" if MODELS[name][2] is SQUARE else "free sizes") in output
+    assert "GridSample" not in op_types(path)
+    assert ("DeformAttention" in plugin_nodes(path)) == (name != "DETR, padded")
     assert ortdeform.Detector(path).class_names == ("cat", "café", "cup")
     pictures = unseen_photographs()
     pictures.append(pictures[0].resize((1200, 150)))  # Its last level has one row.

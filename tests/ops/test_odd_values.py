@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import ortdeform_torch
-from cases import Case, assert_close, fused, simple_conv, simple_pooling
+from cases import Case, assert_close, changed, fused, simple_conv, simple_pooling
 from ortdeform.operators import POOLINGS
 
 NOT_A_PLACE = [np.nan, np.inf, -np.inf, 1e30, -3e9]
@@ -13,12 +13,6 @@ CONVOLUTIONS = {
     "dense": {},
     "depthwise": {"group": 6, "group_inputs": 1, "group_outputs": 1},
 }
-
-
-def changed(array, index, value):
-    array = array.copy()
-    array[index] = value
-    return array
 
 
 @pytest.fixture(params=CONVOLUTIONS)

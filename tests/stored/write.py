@@ -44,6 +44,41 @@ class EachLayer(nn.Module):
         return nn.functional.gelu(self.linear(total.permute(0, 2, 3, 1)))
 
 
+class Attention(nn.Module):
+    """With unequal points, and with all that the node can take over."""
+
+    def forward(self, x, padding, boxes, offsets, logits):
+        value = x.masked_fill(padding[..., None], 0).view(1, 14, 2, 3)
+        locations = boxes[..., :2] + offsets * boxes[..., 2:] * 0.25
+        return ours.deform_attention(value, [(3, 4), (1, 2)], locations, logits.softmax(-1), [2, 1])
+
+
+def sample_sums():
+    def normal(*shapes):
+        return tuple(map(torch.randn, shapes))
+
+    def plain(value, locations, weights):
+        return ours.deform_attention(value, [(2, 3), (2, 1)], locations.sigmoid(), weights)
+
+    def v3(x, offset, logits):
+        mask = logits.softmax(-1).flatten(3)
+        return ours.deform_conv_v3(x, offset, mask, 3, 2, 1, 1, 2, 2.0, remove_center=True)
+
+    v4 = Function(lambda x, packed: ours.deform_conv_v3(x, packed, None, (1, 3), dilation=(1, 2)))
+    x, offsets, logits = normal((1, 14, 6), (1, 3, 2, 3, 2), (1, 3, 2, 3))
+    fused = x, torch.rand(1, 14) < 0.3, torch.rand(1, 3, 1, 1, 4), offsets, logits
+    return {
+        "attention": (
+            Function(plain),
+            normal((1, 8, 2, 3), (1, 3, 2, 2, 2, 2), (1, 3, 2, 2, 2)),
+            {},
+        ),
+        "attention-fused": (Attention(), fused, {}),
+        "conv-v3": (Function(v3), normal((1, 3, 4, 4), (1, 2, 2, 32), (1, 2, 2, 2, 8)), {}),
+        "conv-v4": (v4, normal((1, 2, 6, 3), (1, 2, 2, 16)), {}),
+    }
+
+
 def forms():
     x, wide = torch.randn(1, 8, 5, 6), torch.rand(1, 32, 3, 3)
     rois = torch.tensor([[0, 0.7, 1.2, 5.1, 4.3]])
@@ -60,6 +95,7 @@ def forms():
         "layers-int16": (EachLayer(), (wide,), {"precision": "int16"}),
         "roi-pool": (ours.DeformRoIPool(8, (2, 3), 0.8), (x, rois), {}),
         "psroi-pool": (ours.DeformPSRoIPool(2, 2, offset_classes=2), (x, rois), {}),
+        **sample_sums(),
         "detector": (
             Function(corner),
             (torch.rand(1, 3, 4, 4),),

@@ -19,4 +19,4 @@ def sum_samples(maps: Tensor, places: Tensor, weights: Tensor) -> Tensor:
     grid = ((2 * places + 1) / size - 1).to(maps.dtype).transpose(1, 2).flatten(0, 1)
     samples = F.grid_sample(maps.permute(0, 3, 4, 1, 2).flatten(0, 1), grid, align_corners=False)
     sums = (samples * weights.transpose(1, 2).flatten(0, 1)[:, None]).sum(-1)
-    return sums.unflatten(0, (batch, heads)).permute(0, 3, 1, 2)
+    return torch.unflatten(sums, 0, (batch, heads)).permute(0, 3, 1, 2)

@@ -30,9 +30,9 @@ def grid_sample_model(
 ) -> onnx.ModelProto:
     write = _Writer(opset=19)
     values = [write.input(name, array.shape) for name, array in inputs.items() if name != "shapes"]
-    is_attention = isinstance(layer, Attention)
-    result = _attention(write, layer, *values) if is_attention else _conv(write, layer, *values)
-    return ir.to_proto(write.model(result))
+    if isinstance(layer, Attention):
+        return ir.to_proto(write.model(_attention(write, layer, *values)))
+    return ir.to_proto(write.model(_conv(write, layer, *values)))
 
 
 def _attention(write: _Writer, layer: Attention, *inputs: ir.Value) -> ir.Value:

@@ -126,7 +126,9 @@ def plot(
     points: Annotated[
         list[str] | None, typer.Option("--point", help="X,Y in the image. May be repeated.")
     ] = None,
-    detection: Annotated[int, typer.Option(min=0, help="Whose bins to draw: 0 is the best.")] = 0,
+    detection: Annotated[
+        int, typer.Option(min=0, help="Whose bins or query to draw: 0 is the best.")
+    ] = 0,
     layer: Annotated[int, typer.Option(help="The convolution to start from, by its index.")] = -1,
     depth: Annotated[int, typer.Option(help="Layers to trace back through.")] = 3,
     offset_group: int = 0,

@@ -1,4 +1,7 @@
-"""The standard forms of the weighted sums of samples. Each is one GridSample, in float32."""
+"""The standard forms of the weighted sums of samples. Each is one GridSample, in float32.
+
+No branch reads the result of a Cast: ONNX Runtime drops one that does nothing, and then its input.
+"""
 
 from .form_text import function, if_given, if_set
 
@@ -58,14 +61,6 @@ _SUMS = f"""
     Y_32 = Reshape <allowzero = 1> (sums, output_shape)
     Y = CastLike (Y_32, X)"""
 
-_ZEROED_PADDING = """
-    no_rows_shape = Concat <axis = 0> (axis_0, pixels)
-    no_rows = ConstantOfShape <value = bool[1] {{0}}> (no_rows_shape)
-    is_padding = Concat <axis = 0> (no_rows, padding)
-    axes_2_3 = Constant <value_ints = [2, 3]> ()
-    is_padding_4d = Unsqueeze (is_padding, axes_2_3)
-    {y} = Where (is_padding_4d, zero, {x})"""
-
 # The levels lie one below the other on a single map, with a row of zeros after each.
 DEFORM_ATTENTION = function(
     """DeformAttention <softmax: int = 0>
@@ -99,9 +94,16 @@ DEFORM_ATTENTION = function(
     above = Mul (rows, row_widths)
     firsts = Add (row_starts, above)
     sources = Add (firsts, columns)
-    sources_or_zeros = Where (is_pixel, sources, pixels)""",
-    if_given("padding", "values", "X_32", _ZEROED_PADDING),
+    sources_or_zeros = Where (is_pixel, sources, pixels)
+
+    no_rows_shape = Concat <axis = 0> (axis_0, pixels)
+    no_rows = ConstantOfShape <value = bool[1] {0}> (no_rows_shape)
+    no_padding = Constant <value = bool[1, 1] {0}> ()""",
+    if_given("padding", "is_padding", "no_padding", "{y} = Concat <axis = 0> (no_rows, padding)"),
     """
+    axes_2_3 = Constant <value_ints = [2, 3]> ()
+    is_padding_4d = Unsqueeze (is_padding, axes_2_3)
+    values = Where (is_padding_4d, zero, X_32)
     one_more_pixel = Constant <value_ints = [0, 0, 0, 0, 0, 1, 0, 0]> ()
     values_and_zeros = Pad (values, one_more_pixel)
     maps_last = Gather <axis = 1> (values_and_zeros, sources_or_zeros)
@@ -134,22 +136,15 @@ DEFORM_ATTENTION = function(
     whole_corners = Concat <axis = 1> (point_lefts, point_tops)
     extents = Cast <to = 1> (whole_extents)
     corners = Cast <to = 1> (whole_corners)
-    locations_32 = Cast <to = 1> (locations)""",
-    *(
-        if_given(
-            name,
-            result,
-            before,
-            f"""all_{name} = Sum (like_zero, {name})
-            {name}_32 = Cast <to = 1> (all_{name})
-            {{y}} = {op_type} ({{x}}, {name}_32)""",
-        )
-        for name, op_type, before, result in [
-            ("scales", "Mul", "locations_32", "scaled"),
-            ("origins", "Add", "scaled", "shares"),
-        ]
-    ),
+    like_one = CastLike (int_1, X)""",
+    if_given("scales", "any_scales", "like_one", "{y} = Sum (like_zero, scales)"),
+    if_given("origins", "any_origins", "like_zero", "{y} = Sum ({x}, origins)"),
     """
+    locations_32 = Cast <to = 1> (locations)
+    scales_32 = Cast <to = 1> (any_scales)
+    origins_32 = Cast <to = 1> (any_origins)
+    scaled = Mul (locations_32, scales_32)
+    shares = Add (scaled, origins_32)
     places_shape = Concat <axis = 0> (gates_shape, ints_2)
     shares_5d = Reshape <allowzero = 1> (shares, places_shape)
     stretched = Mul (shares_5d, extents)

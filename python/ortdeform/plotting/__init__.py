@@ -18,6 +18,7 @@ from ..operators import POOLINGS
 from ..storage.models import ModelSource
 from .grids import Points
 from .probe import Probe
+from .queries import find_query
 from .sampling import find_bins, stack_of, trace_taps
 
 if TYPE_CHECKING:
@@ -45,8 +46,8 @@ def plot(
     Args:
         points: Each is (x, y) in the image. By default, the centres of the best three detections,
             or three points on the diagonal.
-        detection: The one whose RoI bins are drawn, by its rank. Without detections, the RoI at
-            the first point is drawn.
+        detection: The one whose RoI bins or attention query are drawn, by its rank. Without
+            detections, the RoI or the query at the first point is drawn.
         layer: The deformable convolution to start from, by its index among them.
         depth: The most layers to trace back through.
         preprocessing, bit_depth: As for `Detector`.
@@ -77,9 +78,13 @@ def plot(
             (boxes[detection], labels[detection]) if len(boxes) else (np.tile(chosen[0], 2), 0)
         )
         bins = find_bins(probe, box, int(label))
-    if not traces and bins is None:
+    query = None
+    if probe.nodes("DeformAttention"):
+        found = (boxes[detection], scores[detection]) if len(boxes) else None
+        query = find_query(probe, chosen[0], found)
+    if not traces and bins is None and query is None:
         raise ValueError("The model has no deformable convolution, and pooled no RoI with offsets")
-    return draw(picture, traces, len(stack), bins)
+    return draw(picture, traces, len(stack), bins, query)
 
 
 def _checked(points: Sequence[Sequence[float]], size: tuple[int, int]) -> Points:

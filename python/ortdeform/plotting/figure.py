@@ -9,6 +9,7 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 
 from .grids import Points
+from .queries import Query
 from .sampling import Bins, Taps
 
 _PANEL_INCHES = 3.4
@@ -16,8 +17,10 @@ _MARGIN = 0.15
 _LARGEST_SHOWN = (2048, 2048)
 
 
-def draw(picture: Image.Image, traces: Sequence[Taps], depth: int, bins: Bins | None) -> Figure:
-    count = len(traces) + (bins is not None)
+def draw(
+    picture: Image.Image, traces: Sequence[Taps], depth: int, bins: Bins | None, query: Query | None
+) -> Figure:
+    count = len(traces) + (bins is not None) + (query is not None)
     figure = Figure((_PANEL_INCHES * count, 2 * _PANEL_INCHES + 0.5), layout="constrained")
     columns = figure.subplots(2, count, squeeze=False).T
     shown = picture.copy()
@@ -34,13 +37,42 @@ def draw(picture: Image.Image, traces: Sequence[Taps], depth: int, bins: Bins | 
             axes.set_title(f"{kind}, {layers}, at {taps.centre[0]:.0f}, {taps.centre[1]:.0f}")
             _zoom(axes, np.vstack(taps))
     if bins is not None:
-        for axes, boxes, kind in zip(columns[-1], bins, ("Regular", "Moved"), strict=True):
+        for axes, boxes, kind in zip(columns[len(traces)], bins, ("Regular", "Moved"), strict=True):
             for box in boxes:
                 _outline(axes, box[:2], box[2:], "red")
             _outline(axes, bins.regular[0, :2], bins.regular[-1, 2:], "yellow")
             axes.set_title(f"{kind} RoI bins")
             _zoom(axes, np.vstack(bins).reshape(-1, 2))
+    if query is not None:
+        _draw_query(*columns[-1], query=query)
     return figure
+
+
+def _draw_query(above: Axes, below: Axes, *, query: Query) -> None:
+    """The largest weights come last, and so lie on top."""
+    order = np.abs(query.weights).argsort()
+    strengths = np.nan_to_num(
+        np.abs(query.weights[order]) / np.abs(query.weights).max(initial=1e-9)
+    )
+    below.scatter(
+        query.points[order, 0],
+        query.points[order, 1],
+        s=6 + 50 * strengths,
+        c=strengths,
+        cmap="autumn_r",
+        edgecolors="black",
+        linewidths=0.3,
+    )
+    above.set_title(f"Query {query.number}")
+    below.set_title("Its samples, by weight")
+    for axes in (above, below):
+        axes.scatter(
+            query.origins[:, 0], query.origins[:, 1], s=60, color="lime", edgecolors="black"
+        )
+        if query.box is not None:
+            _outline(axes, query.box[:2], query.box[2:], "yellow")
+    corners = np.empty((0, 2)) if query.box is None else query.box.reshape(2, 2)
+    _zoom(below, np.vstack([query.points, query.origins, corners]))
 
 
 def _outline(axes: Axes, start: Points, end: Points, colour: str) -> None:

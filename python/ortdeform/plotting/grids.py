@@ -13,7 +13,7 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike, NDArray
 
 from ..graph.helpers.reading import input_at
-from ..operators import POOLINGS
+from ..operators import POOLINGS, SAMPLE_SUMS
 from .probe import CROPS, WINDOWS, Probe
 
 Points = NDArray[np.float64]
@@ -86,7 +86,8 @@ def path_back(start: ir.Node, is_end: Callable[[ir.Value], bool]) -> list[ir.Val
 def _feature_maps_read_by(node: ir.Node | None) -> Iterator[ir.Value]:
     if node is None or node.op_type in ("Shape", "Size", "RoiAlign", "MaxRoiPool", *POOLINGS):
         return
-    yield from filter(None, node.inputs[:1] if node.op_type in (*WINDOWS, *CROPS) else node.inputs)
+    has_one_map = node.op_type in (*WINDOWS, *CROPS, *SAMPLE_SUMS)
+    yield from filter(None, node.inputs[:1] if has_one_map else node.inputs)
     for attribute in node.attributes.values():
         if attribute.type == ir.AttributeType.GRAPH:
             read = (value for inner in attribute.as_graph().all_nodes() for value in inner.inputs)

@@ -22,6 +22,7 @@ from ..storage.models import ModelSource
 
 WINDOWS = ("Conv", "DeformConv", "MaxPool", "AveragePool")
 CROPS = ("Pad", "Slice")
+ATTENTION_INPUTS = ("locations", "weights", "origins", "scales")
 
 
 class Probe:
@@ -29,6 +30,8 @@ class Probe:
         self, model: ModelSource, picture: Image.Image, preprocessing: Preprocessing | None
     ) -> None:
         self._names: dict[tuple[ir.Value, str], str] = {}
+        self.ranked: list[ir.Value | None] = []
+        """What each TopK after the last attention reads."""
         options = quiet_options()
         options.register_custom_ops_library(library_path())
         passes = [without_cpu_operators, *for_plugin(), self._instrument]
@@ -43,6 +46,9 @@ class Probe:
             zip(names, opened.run(None, self.input.feed), strict=True)
         )
 
+    def own_outputs(self) -> list[NDArray[Any]]:
+        return list(self.outputs.values())[: -len(self._names)]
+
     def nodes(self, *op_types: str) -> list[ir.Node]:
         return [node for node in self.graph if is_ours(node, op_types)]
 
@@ -55,8 +61,11 @@ class Probe:
 
     def _instrument(self, model: ir.Model, _: Report) -> bool:
         self.graph = model.graph
-        if not self.nodes("DeformConv", *POOLINGS):
-            raise ValueError("The model has no deformable node, other than in a branch or a loop")
+        if not self.nodes("DeformConv", "DeformAttention", *POOLINGS):
+            raise ValueError(
+                "The model has no deformable node that can be drawn: DCNv3 cannot, "
+                "nor can one in a branch or a loop"
+            )
         model.opset_imports.setdefault("", 19)
         for node in list(self.graph):
             if node.op_type in (*WINDOWS, *CROPS, *POOLINGS):
@@ -66,6 +75,13 @@ class Probe:
                     self._watch(value, "Identity")
         for conv in self.nodes("DeformConv"):
             self._watch(input_of(conv, "offset"), "Identity")
+        for attention in self.nodes("DeformAttention")[-1:]:
+            for name in ATTENTION_INPUTS:
+                self._watch(input_of(attention, name), "Identity")
+            later = list(self.graph)[self.graph.index(attention) :]
+            self.ranked = [node.inputs[0] for node in later if node.op_type == "TopK"]
+            for scores in self.ranked:
+                self._watch(scores, "Identity")
         return True
 
     def _watch(self, value: ir.Value | None, op_type: str) -> None:

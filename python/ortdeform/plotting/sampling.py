@@ -138,11 +138,22 @@ def _is_plain(pooling: ir.Node) -> bool:
     return cast is not None and any(n.op_type == "ConstantOfShape" for n in cast.predecessors())
 
 
+def _first_window(node: ir.Node) -> ir.Node | None:
+    producers = filter(None, (value.producer() for value in reversed(_path_to_input(node))))
+    return next((producer for producer in producers if producer.op_type in WINDOWS), None)
+
+
 def _rois_to_picture(probe: Probe, pooling: ir.Node) -> Affine:
     """RoIs are in the pixels that the first convolution reads, after any resizing in the graph."""
-    producers = filter(None, (value.producer() for value in reversed(_path_to_input(pooling))))
-    first = next((node for node in producers if node.op_type in WINDOWS), pooling)
+    first = _first_window(pooling) or pooling
     return Affine(np.ones(2), np.full(2, -0.5)).then(_to_picture(probe, first))
+
+
+def shares_to_picture(probe: Probe, attention: ir.Node) -> Affine:
+    """Each level covers, from 0 to 1, what the first convolution reads."""
+    first = _first_window(attention)
+    size = plane(probe.shape(first.inputs[0]) if first else np.array(probe.input.size))
+    return Affine(size, np.zeros(2)).then(_rois_to_picture(probe, attention))
 
 
 def _move_boxes(boxes: NDArray[Any], mapping: Affine) -> Points:

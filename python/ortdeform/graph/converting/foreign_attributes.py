@@ -55,6 +55,31 @@ def pooling_attributes(given: Mapping[str, Any]) -> dict[str, Any]:
     return attributes
 
 
+def conv_v3_attributes(given: Mapping[str, Any]) -> dict[str, Any]:
+    rest = dict(given)
+
+    def pair(name: str) -> list[int]:
+        return [_whole(f"{name}_{axis}", rest.pop(f"{name}_{axis}", None)) for axis in "hw"]
+
+    attributes: dict[str, Any] = {
+        "kernel_shape": pair("kernel"),
+        "strides": pair("stride"),
+        "dilations": pair("dilation"),
+        "pads": 2 * pair("pad"),
+        "group": _whole("group", rest.pop("group", None)),
+        "remove_center": _whole("remove_center", rest.pop("remove_center", 0)),
+        "offset_scale": rest.pop("offset_scale", 1.0),
+    }
+    rest.pop("group_channels", None)  # The input says that too.
+    _expect_no_others(rest)
+    return attributes
+
+
+def expect_no_settings(given: Mapping[str, Any]) -> None:
+    """Those that tell TensorRT which plugin to load do not count."""
+    _expect_no_others({n: v for n, v in given.items() if not n.endswith(("namespace", "version"))})
+
+
 def _plugin_settings(info: Any, weights: ir.Value | None) -> dict[str, Any]:
     if info:
         try:

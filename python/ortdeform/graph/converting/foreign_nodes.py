@@ -11,7 +11,13 @@ from ..helpers.editing import inline_functions_holding, make_ours
 from ..helpers.reading import constant_of, input_at, kernel_of
 from ..report import Report, describe
 from .auto_pad import pad_explicitly
-from .foreign_attributes import conv_attributes, pooling_attributes
+from .foreign_attention import convert_attention
+from .foreign_attributes import (
+    conv_attributes,
+    conv_v3_attributes,
+    expect_no_settings,
+    pooling_attributes,
+)
 from .oversized_offsets import cut_oversized_offsets
 
 
@@ -27,7 +33,10 @@ class _Variant:
 
 _OPEN_MMLAB = ("mmcv", "mmdeploy")
 _V1, _V2 = ("X", "offset", "W"), ("X", "offset", "mask", "W", "B?")
+_ATTENTION = ("X", "shapes", "starts", "locations", "weights")
 _JOINED = ("X", "offset_and_logits", "W", "B?")
+_TENSORRT_ATTENTION = "MultiscaleDeformableAttnPlugin_TRT"
+_INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 _VARIANTS = {
     "MMCVDeformConv2d": _Variant(_OPEN_MMLAB, (_V1,)),
     "MMCVModulatedDeformConv2d": _Variant(_OPEN_MMLAB, (_V2,)),
@@ -44,8 +53,12 @@ _VARIANTS = {
     # These are made from either of DCNv2's two functions.
     "DCNv2_TRT": _Variant((), (_V2, _JOINED)),
     "_DCNv2": _Variant(("ai.onnx.contrib",), (_V2, _JOINED)),
+    "TRTDCNv3": _Variant(("mmdeploy",), (("X", "offset", "mask"),), "DeformConvV3"),
+    "MMCVMultiScaleDeformableAttention": _Variant(_OPEN_MMLAB, (_ATTENTION,), "DeformAttention"),
+    _TENSORRT_ATTENTION: _Variant(
+        ("nvidia", "trt", "trt.plugins"), (_ATTENTION,), "DeformAttention"
+    ),
 }
-_WITHOUT_KERNEL = ("MMCVMultiScaleDeformableAttention", "TRTDCNv3")
 
 
 def convert_foreign_nodes(model: ir.Model, report: Report) -> bool:
@@ -55,9 +68,7 @@ def convert_foreign_nodes(model: ir.Model, report: Report) -> bool:
     inline_functions_holding(model, is_foreign)
     domains = set()
     for node in list(model.graph.all_nodes()):
-        if node.op_type in _WITHOUT_KERNEL:
-            report.add("left", node, "the plugin has no kernel for this operator")
-        elif is_foreign(node):
+        if is_foreign(node):
             domains.add(node.domain)
             report.add("converted", node, f"to {DOMAIN}::{_VARIANTS[node.op_type].becomes}")
             try:
@@ -85,7 +96,13 @@ def _convert(node: ir.Node, opset: int, report: Report) -> None:
     layout = _layout(node, variant)
     inputs = _named_inputs(node, layout)
     given = {name: attribute.value for name, attribute in node.attributes.items()}
-    if variant.becomes == "DeformRoIPool":
+    if variant.becomes == "DeformAttention":
+        expect_no_settings(given)
+        convert_attention(node, inputs, node.op_type == _TENSORRT_ATTENTION)
+        return
+    if variant.becomes == "DeformConvV3":
+        attributes = conv_v3_attributes(given)
+    elif variant.becomes == "DeformRoIPool":
         attributes = pooling_attributes(given)
         offset = constant_of(inputs["offset"])
         if offset is not None and offset.size == 0:  # That is how mmcv 1 says "none".
@@ -118,7 +135,8 @@ def _named_inputs(node: ir.Node, layout: tuple[str, ...]) -> dict[str, ir.Value 
         raise ValueError(f"its inputs are {names}, expected {', '.join(layout)}")
     if len(node.outputs) != 1:
         raise ValueError(f"it has {len(node.outputs)} outputs, expected 1")
-    for value in values:
-        if value is not None and value.dtype is not None and value.dtype not in KERNEL_TYPES:
-            raise ValueError(f"{value.name!r} is {value.dtype}, expected FLOAT or FLOAT16")
+    for name, value in zip(layout, values, strict=True):
+        first, second = _INTEGERS if name in ("shapes", "starts") else KERNEL_TYPES
+        if value is not None and value.dtype not in (None, first, second):
+            raise ValueError(f"{value.name!r} is {value.dtype}, expected {first} or {second}")
     return {name.rstrip("?"): value for name, value in zip(layout, values, strict=True)}

@@ -14,9 +14,9 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from ...operators import SAMPLE_SUMS
 from ..helpers.editing import Inserter, set_input
 from ..helpers.moved_points import moved_points
-from ..helpers.reading import constant_of, input_of, ints_of, is_ours, is_standard, only_reader
+from ..helpers.reading import constant_of, input_of, ints_of, is_ours, is_standard
 from ..helpers.shapes import infer_shapes
-from ..helpers.sizes import REGROUPING, behind, stated_sizes
+from ..helpers.sizes import REGROUPING, behind, reshape_entries, stated_sizes
 from ..report import Report
 
 _FIRST_OPSET_WITH_SOFTMAX_ON_THE_LAST_AXIS = 13
@@ -49,35 +49,52 @@ def _weights_of(node: ir.Node) -> ir.Value | None:
 
 def _private_source(value: ir.Value | None, op_type: str) -> ir.Node | None:
     values = behind(value, *REGROUPING) if value else []
-    node = values[-1].producer() if values and all(map(only_reader, values)) else None
-    return node if node and is_standard(node, op_type) and node.inputs and all(node.inputs) else None
+    node = values[-1].producer() if values and all(map(_has_one_reader, values)) else None
+    return (
+        node if node and is_standard(node, op_type) and node.inputs and all(node.inputs) else None
+    )
 
 
-def _bypass(node: ir.Node, source: ir.Value | None) -> None:
-    ((reader, index),) = node.outputs[0].uses()
-    reader.replace_input_with(index, source)
+def _has_one_reader(value: ir.Value) -> bool:
+    """Its shape does not change, so those that read no more than that do not count."""
+    readers = [node for node, _ in value.uses() if not is_standard(node, "Shape")]
+    return len(readers) == 1 and not value.is_graph_output()
 
 
 def _fuse_softmax(node: ir.Node, opset: int) -> bool:
     softmax = _private_source(_weights_of(node), "Softmax")
     logits = softmax.inputs[0] if softmax else None
     sizes = stated_sizes(logits) if logits else None
-    if softmax is None or not sizes or node.attributes.get("softmax"):
+    if softmax is None or logits is None or not sizes or node.attributes.get("softmax"):
         return False
     usual = -1 if opset >= _FIRST_OPSET_WITH_SOFTMAX_ON_THE_LAST_AXIS else 1
     is_last = softmax.attributes.get_int("axis", usual) in (-1, len(sizes) - 1)
-    if not is_last or sizes[-1] is None or sizes[-1] != _point_count(node):
+    has_all_points = sizes[-1] == _point_count(node) if sizes[-1] else _is_by_group(node, logits)
+    if not (is_last and has_all_points):
         return False
-    _bypass(softmax, logits)
+    softmax.outputs[0].replace_all_uses_with(logits)
     node.attributes.add(ir.AttrInt64("softmax", 1))
     return True
+
+
+def _is_by_group(node: ir.Node, logits: ir.Value) -> bool:
+    """Whether they are [N, H, W, G, -1] with the sizes of the node's mask, as in InternImage."""
+
+    def asked_for(value: ir.Value | None) -> list[int | ir.Value]:
+        entries = (reshape_entries(value) if value else None) or []
+        return [n if isinstance(n, int) else behind(n, "Unsqueeze")[-1] for n in entries]
+
+    pixels, groups = asked_for(_weights_of(node))[:3], node.attributes.get("group")
+    expected = [*pixels, groups.value if groups else 1, -1]
+    return node.op_type == "DeformConvV3" and len(pixels) == 3 and asked_for(logits) == expected
 
 
 def _point_count(node: ir.Node) -> int | None:
     if node.op_type == "DeformConvV3":
         kernel, removed = (node.attributes.get(name) for name in ("kernel_shape", "remove_center"))
-        is_whole = kernel is not None and kernel.type == ir.AttributeType.INTS
-        return math.prod(kernel.value) - bool(removed and removed.value) if is_whole else None
+        if kernel is None or kernel.type != ir.AttributeType.INTS:
+            return None
+        return math.prod(kernel.as_ints()) - bool(removed and removed.value)
     weights = _weights_of(node)
     counts = (stated_sizes(weights) or [])[3:] if weights else []
     return math.prod(filter(None, counts)) if counts and all(counts) else None
@@ -87,7 +104,9 @@ def _fuse_locations(attention: ir.Node) -> bool:
     locations = input_of(attention, "locations")
     if locations is None or input_of(attention, "origins") or input_of(attention, "scales"):
         return False
-    is_wide = locations.dtype == ir.DataType.FLOAT  # What was computed wider is never narrowed more.
+    is_wide = (
+        locations.dtype == ir.DataType.FLOAT
+    )  # What was computed wider is never narrowed more.
     if (moved := moved_points(locations, through_casts=is_wide)) is None:
         return False
     insert, scales = Inserter(attention), None
@@ -117,7 +136,7 @@ def _fuse_padding(attention: ir.Node) -> bool:
         return False
     if len(stated_sizes(values) or range(3)) != 3:
         return False
-    _bypass(where, values)
+    where.outputs[0].replace_all_uses_with(values)
     insert = Inserter(attention)
 
     def pixels_of(value: ir.Value | None) -> ir.Value:
@@ -133,4 +152,6 @@ def _is_one_for_each_pixel(flags: ir.Value) -> bool:
     if (sizes := stated_sizes(flags)) is not None:
         return len(sizes) == 3 and sizes[2] == 1
     node = behind(flags, "Cast", "Not")[-1].producer()
-    return bool(node and is_standard(node, "Unsqueeze") and ints_of(node, 1, "axes", []) in ([2], [-1]))
+    return bool(
+        node and is_standard(node, "Unsqueeze") and ints_of(node, 1, "axes", []) in ([2], [-1])
+    )

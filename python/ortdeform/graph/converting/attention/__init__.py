@@ -14,7 +14,7 @@ from ...helpers.reading import is_standard
 from ...helpers.shapes import infer_shapes
 from ...report import Report
 from ..doubts import Doubt, report_doubts
-from .conv_v3 import as_conv_v3
+from .conv_v3 import as_conv_v3, settle_pads
 from .layouts import match_of
 from .miniature import expect_same_results
 from .paths import landmarks_of
@@ -26,9 +26,11 @@ def recover_attention(model: ir.Model, report: Report) -> bool:
     if not any(map(_samples, model.graph.all_nodes())):
         return False
     candidates = list(filter(None, map(landmarks_of, model.graph.all_nodes())))
+    opset, doubts, recovered = model.opset_imports.get("", 0), {}, []
+    for maps in filter(None, (landmarks.samplers[0].inputs[0] for landmarks in candidates)):
+        settle_pads(maps, opset)
     if candidates:
         infer_shapes(model)
-    opset, doubts, recovered = model.opset_imports.get("", 0), {}, []
     for landmarks in candidates:
         try:
             match = match_of(landmarks)

@@ -10,9 +10,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ...helpers.editing import Inserter
+from ...helpers.editing import Inserter, replace_nodes
 from ...helpers.moved_points import MovedPoints, moved_points
-from ...helpers.reading import Window, constant_of, input_at, input_of, is_standard
+from ...helpers.reading import Window, constant_of, input_at, ints_of, is_standard
 from ...helpers.running import computed_constant
 from ...helpers.sizes import behind, stated_sizes
 
@@ -21,14 +21,18 @@ _ROUNDING_STEPS = 8
 
 
 def as_conv_v3(attention: ir.Node, opset: int) -> ir.Node | None:
-    x, shapes, locations, mask = (input_at(attention, index) for index in range(4))
+    x, shapes, locations, mask, *others = filter(None, attention.inputs)
     plane = constant_of(shapes)
-    if plane is None or len(plane) != 1 or input_of(attention, "origins"):
+    if plane is None or len(plane) != 1 or others:
         return None
-    assert x and locations and mask
     moved = moved_points(behind(locations, "Cast", "Reshape")[-1], through_casts=True)
     taps = (stated_sizes(behind(locations, "Cast")[-1]) or [None])[2:4]
-    if moved is None or len(taps) != 2 or None in taps or moved.offsets.dtype != x.dtype:
+    if (
+        moved is None
+        or len(taps) != 2
+        or None in taps
+        or moved.offsets.dtype != attention.outputs[0].dtype
+    ):
         return None
     size = plane[0].tolist()
     if (found := _settings(moved, size, np.array(taps), opset)) is None:
@@ -36,10 +40,15 @@ def as_conv_v3(attention: ir.Node, opset: int) -> ir.Node | None:
     attributes, out = found
 
     insert = Inserter(attention)
-    image, margins = _unpadded(x, size, opset) or (insert("Reshape", x, [0, *size, -1]), [0] * 4)
+    image, margins = _unpadded(x, size) or (insert("Reshape", x, [0, *size, -1]), [0] * 4)
+    for reader in pad.outputs[0].consumers() if (pad := _pad_behind(x)) else ():
+        if is_standard(reader, "Shape"):  # Or the Pad would stay for its sizes alone.
+            _settle(reader.outputs[0], opset)
     attributes["pads"] = np.add(attributes["pads"], margins).tolist()
     mask = insert("Reshape", mask, [0, *out, -1])
-    conv = insert.ours("DeformConvV3", {"X": image, "offset": moved.offsets, "mask": mask}, attributes)
+    conv = insert.ours(
+        "DeformConvV3", {"X": image, "offset": moved.offsets, "mask": mask}, attributes
+    )
     return insert.in_its_place(conv, insert("Reshape", conv, [0, out[0] * out[1], -1]))
 
 
@@ -72,7 +81,9 @@ def _settings(
     if min(attributes["pads"]) < 0 or min(window.strides) < 1 or window.over(size) != out:
         return None
     regular = _regular_places(out, **attributes)
-    if regular.shape[3] != taps[1] or np.abs(places - regular).max() > min(rounding * max(size), 0.25):
+    if regular.shape[3] != taps[1] or np.abs(places - regular).max() > min(
+        rounding * max(size), 0.25
+    ):
         return None
     return {**attributes, "group": int(taps[0])}, out
 
@@ -88,7 +99,9 @@ def _read_window(places: Floats, scale: float, size: list[int]) -> dict[str, Any
     along = places[:, 0, 0, 0], places[0, :, 0, 1]
     return {
         "kernel_shape": kernel,
-        "strides": [round(a[1] - a[0]) if len(a) > 1 else n for a, n in zip(along, size, strict=True)],
+        "strides": [
+            round(a[1] - a[0]) if len(a) > 1 else n for a, n in zip(along, size, strict=True)
+        ],
         "dilations": dilations,
         "pads": [*before, *before],
         "offset_scale": scale,
@@ -108,18 +121,34 @@ def _regular_places(out: list[int], kernel_shape: list[int], **window: Any) -> F
     return np.asarray(centres[:, :, None, None] + reach)
 
 
-def _unpadded(x: ir.Value, size: list[int], opset: int) -> tuple[ir.Value, list[int]] | None:
-    """The map before zeros were put around it, and its margins."""
+def settle_pads(maps: ir.Value, opset: int) -> None:
+    """TorchScript computes a Pad's constant widths, and shape inference stops there."""
+    pad = _pad_behind(behind(maps, "Reshape", "Transpose")[-1])
+    for value in filter(None, pad.inputs[1:] if pad else ()):
+        _settle(value, opset)
+
+
+def _settle(value: ir.Value, opset: int) -> None:
+    node = value.producer()
+    is_computed = node and len(node.outputs) == 1 and constant_of(value) is None
+    if node and is_computed and (array := computed_constant(value, opset)) is not None:
+        replace_nodes(Inserter(node).constant(array), node)
+
+
+def _pad_behind(x: ir.Value) -> ir.Node | None:
     pad = behind(x, "Reshape")[-1].producer()
     if pad is None or not is_standard(pad, "Pad") or input_at(pad, 3):
         return None
-    image, widths, fill = (input_at(pad, index) for index in range(3))
-    pads = computed_constant(widths, opset) if widths else None
-    is_zero = fill is None or np.array_equal(np.ravel(computed_constant(fill, opset)), [0])  # type: ignore[arg-type]
-    if image is None or pads is None or pads.shape != (8,) or not is_zero:
+    return pad if pad.attributes.get_string("mode", "constant") == "constant" else None
+
+
+def _unpadded(x: ir.Value, size: list[int]) -> tuple[ir.Value, list[int]] | None:
+    """The map before zeros were put around it, and its margins."""
+    if (pad := _pad_behind(x)) is None or (image := pad.inputs[0]) is None:
         return None
-    margins, plane = pads[[1, 2, 5, 6]], (stated_sizes(image) or [])[1:3]
-    fits = pads.min() >= 0 and pads.sum() == margins.sum()
-    if not fits or plane != (size - margins[:2] - margins[2:]).tolist():
+    pads, fill = np.array(ints_of(pad, 1, "pads", [])), ints_of(pad, 2, "value", [0])
+    if len(pads) != 8 or fill != [0] or pads.min() < 0 or pads[[0, 3, 4, 7]].any():
         return None
-    return (image, margins.tolist()) if pad.attributes.get_string("mode", "constant") == "constant" else None
+    margins = pads[[1, 2, 5, 6]]
+    fits = (stated_sizes(image) or [])[1:3] == (size - margins[:2] - margins[2:]).tolist()
+    return (image, margins.tolist()) if fits else None

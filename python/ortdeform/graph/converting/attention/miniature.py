@@ -32,8 +32,9 @@ def _difference(miniature: bytes) -> str | None:
     proto, random = onnx.load_from_string(miniature), np.random.default_rng(0)
     model = ir.from_proto(proto)
     feed = {
-        str(value.name): random.uniform(-1.2, 1.2, list(value.shape or ())).astype(np.float32)
+        str(value.name): random.uniform(-1.2, 1.2, value.shape.numpy()).astype(np.float32)
         for value in model.graph.inputs
+        if value.shape is not None
     }
     try:
         expected = run_once(proto, feed)
@@ -76,27 +77,25 @@ class _Miniature:
         self.model = write.model(self._copy(landmarks.last, self._laid_out(sums, SUMS)))
 
     def _arranged(self, role: str, operand: Operand, level: int) -> ir.Value:
-        shape = shape_of(operand.root()[1], self._sizes)
-        steps = list(operand.steps)
-        if steps and role in self._shared:
+        if role in self._shared:
             value, done = self._shared[role]
-            del steps[:done]
         else:
-            value = self._write.input(f"{role}_{level}", shape)
-        for node, layout in steps:
-            if node.op_type not in CUTS:
+            shape = shape_of(operand.root()[1], self._sizes)
+            value, done = self._write.input(f"{role}_{level}", shape), 0
+        for index, (node, layout) in enumerate(operand.steps[done:], done):
+            if node.op_type in CUTS:
+                whole, _ = self._shared.setdefault(role, (self._laid_out(value, layout), index))
+                value = self._part(whole, node, layout, level)
+            else:
                 value = self._copy(node, self._laid_out(value, layout))
-                continue
-            if level == 0:
-                value = self._laid_out(value, layout)
-                self._shared[role] = value, steps.index((node, layout))
-            value = self._part(value, node, layout, level)
         return self._laid_out(value, operand.layout)
 
     def _part(self, whole: ir.Value, cut: ir.Node, layout: str, level: int) -> ir.Value:
         """The cut's parts are known to be in order, so only its axis is its own."""
         levels, axes = range(len(self._points)), layout.split()
-        names = [f"h{i}*w{i}" if "s" in axes else "1" if "l" in axes else self._points[i] for i in levels]
+        names = [
+            f"h{i}*w{i}" if "s" in axes else "1" if "l" in axes else self._points[i] for i in levels
+        ]
         *before, length = shape_of(" ".join(names[: level + 1]), self._sizes)
         return self._write("Slice", whole, [sum(before)], [sum(before) + length], [axis_of(cut)])
 

@@ -88,7 +88,8 @@ def _side(insert: Inserter, level: ir.Value, axis: int) -> int | ir.Value:
     """From what the level was reshaped with, if possible, so that it need not be made at all."""
     reshaped = behind(level, "Cast", "Identity")[-1]
     entries, stated = reshape_entries(reshaped), stated_sizes(reshaped)
-    entry = entries[axis] if entries and len(entries) == 4 else 0
-    if isinstance(entry, ir.Value) or entry > 0:
+    if stated and (fixed := stated[axis]):
+        return fixed
+    if entries and len(entries) == 4 and isinstance(entry := entries[axis], ir.Value):
         return entry
-    return (stated and stated[axis]) or insert("Shape", level, start=axis, end=axis + 1)
+    return insert("Shape", level, start=axis, end=axis + 1)
