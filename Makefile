@@ -21,11 +21,12 @@ bench: demo
 	$(BIN)/python benchmarks/serving.py demo-output/detector.onnx export/ortdeform_torch/demo/assets/*.jpg
 
 bench-networks: .venv/installed build/networks/exported
-	for set in tuned unseen; do $(BIN)/python benchmarks/network.py build/networks/$$set/*.onnx || exit; done
-	$(BIN)/python benchmarks/opening.py build/networks/tuned/*.onnx
+	for set in tuned unseen attention; do $(BIN)/python benchmarks/network.py build/networks/$$set/*.onnx || exit; done
+	$(BIN)/python benchmarks/opening.py build/networks/tuned/*.onnx build/networks/attention/*.onnx
 
 build/networks/exported: | .venv/installed build/mmcv/installed
 	$(BIN)/python benchmarks/network_models.py $(@D)
+	$(BIN)/python benchmarks/attention_networks.py $(@D)/attention
 	PYTHONPATH=tests/helpers build/mmcv/bin/python tests/libraries/export_mmdetection.py $(@D)/tuned
 	touch $@
 

@@ -12,6 +12,7 @@ import pybind11
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
+FOLDER = ROOT / "build" / "emulator" / Path(sys.prefix).name  # Each environment has its Python.
 
 
 class Device(NamedTuple):
@@ -31,7 +32,7 @@ class CrashError(Exception):
 
 
 class Emulator:
-    def __init__(self, folder=ROOT / "build" / "emulator", root=ROOT):
+    def __init__(self, folder=FOLDER, root=ROOT):
         options = {
             "ORTDEFORM_ROOT": root,
             "Python_EXECUTABLE": sys.executable,

@@ -186,20 +186,23 @@ def test_attention_matches_its_pytorch_form(run, seed):
     assert_close(run(case), expected.numpy())
 
 
+class Attending(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = ops.MultiScaleDeformableAttention(24, 3, num_levels=2, batch_first=True)
+        for linear in (self.layer.sampling_offsets, self.layer.attention_weights):
+            nn.init.normal_(linear.weight, std=0.2)
+
+    def forward(self, x, boxes):
+        return self.layer(x, reference_points=boxes, spatial_shapes=torch.tensor([[4, 5], [2, 3]]))
+
+
 @pytest.mark.parametrize("on_a_gpu", [False, True])
 def test_its_attention_layer(on_a_gpu, tmp_path):
-    layer = ops.MultiScaleDeformableAttention(24, 3, num_levels=2, batch_first=True).eval()
-    for linear in (layer.sampling_offsets, layer.attention_weights):
-        nn.init.normal_(linear.weight, std=0.2)
-    tables = {
-        "spatial_shapes": torch.tensor([[4, 5], [2, 3]]),
-        "level_start_index": torch.tensor([0, 20]),
-    }
-    model = Function(lambda x, boxes: model.layer(x, reference_points=boxes, **tables))
-    model.layer, args = layer, (torch.randn(2, 26, 24), torch.rand(2, 26, 2, 4))
+    model, args = Attending().eval(), (torch.randn(2, 26, 24), torch.rand(2, 26, 2, 4))
 
     def compiled(value, shapes, *others):
-        starts = tables["level_start_index"]
+        starts = torch.tensor([0, 20])
         return MultiScaleDeformableAttnFunction.apply(value, shapes, starts, *others, 64)
 
     form = compiled if on_a_gpu else multi_scale_deformable_attn_pytorch

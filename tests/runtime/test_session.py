@@ -8,9 +8,11 @@ from types import SimpleNamespace
 import onnx
 import onnxruntime
 import pytest
+from packaging.version import Version
 
 import ortdeform
 from cases import assert_close, simple_conv
+from graphs import op_types
 from ortdeform.runtime import providers as provider_rules
 
 CASE = simple_conv(constants=("W", "B"))
@@ -161,3 +163,16 @@ def test_a_model_that_onnx_runtime_saved_opens_again(tmp_path):
     options.optimized_model_filepath = str(tmp_path / "saved.onnx")
     ortdeform.session(case.model(domain=""), options)
     assert_close(ortdeform.session(tmp_path / "saved.onnx").run(None, case.feed())[0], case.eager())
+
+
+@pytest.mark.parametrize("own_choice", [{}, {"disabled_optimizers": set()}])
+def test_a_slow_fusion_is_avoided_unless_the_caller_chooses(own_choice, tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 19]>
+        norm (float[1, 3, 2] x, float[1, 3, 2] y) => (float[1, 3, 2] z)
+        <float[2] gain = {1, 2}, float[2] bias = {3, 4}>
+        { sum = Add (x, y)  z = LayerNormalization (sum, gain, bias) }""")
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(path := tmp_path / "as-run.onnx")
+    ortdeform.session(model, options, **own_choice)
+    is_fast = Version(onnxruntime.__version__) < Version("1.30")
+    assert ("SkipLayerNormalization" in op_types(path)) == (is_fast or bool(own_choice))

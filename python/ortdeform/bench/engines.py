@@ -113,10 +113,10 @@ def _inferring(request: Any, inputs: list[Array]) -> Engine:
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
 
 
-def openvino_request(model: Any, threads: int) -> Any:
+def openvino_request(model: Any, threads: int, **others: str) -> Any:
     import openvino
 
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, **others}
     return openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
 
 

@@ -1,5 +1,6 @@
 """One model, ready to run in each precision and on each peer that can run it."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -64,12 +65,14 @@ def openvino(path: Path, feed: Feed, threads: int, folder: Path) -> dict[str, Mo
     rewrite(model := load_model(path), for_other_runtimes())
     names = [str(output.name) for output in model.graph.outputs]
     save_model(model, file := folder / "standard.onnx", "weights" if is_too_large(model) else None)
-    try:
-        read = Core().read_model(file)
-        read.reshape({name: list(array.shape) for name, array in feed.items()})
-        request = openvino_request(read, threads)
-        request.infer(feed)
-    except Exception:  # Its exceptions have no common base.
+    for settings in ({}, {"SNIPPETS_MODE": "DISABLE"}):  # Its fusion of small nodes may fail.
+        with contextlib.suppress(Exception):  # Its exceptions have no common base.
+            read = Core().read_model(file)
+            read.reshape({name: list(array.shape) for name, array in feed.items()})
+            request = openvino_request(read, threads, **settings)
+            request.infer(feed)
+            break
+    else:
         return {OPENVINO: None}
 
     def run() -> Outputs:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import onnx
 import onnx_ir as ir
+from packaging.version import Version
 
 from .. import _kernels
 from ..graph import (
@@ -42,6 +43,9 @@ from .supplied_weights import supplies_weights
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
 
+# From then on, that fused kernel takes four times as long as the Add and the norm apart.
+_FIRST_SLOW_SKIP_LAYER_NORM = Version("1.30")
+
 
 def session(
     model: ModelSource,
@@ -68,6 +72,8 @@ def session(
     options = sess_options or onnxruntime.SessionOptions()
     options.register_custom_ops_library(library_path())
     kwargs.setdefault("enable_fallback", False)
+    if request.leading == CPU and Version(onnxruntime.__version__) >= _FIRST_SLOW_SKIP_LAYER_NORM:
+        kwargs.setdefault("disabled_optimizers", {"SkipLayerNormFusion"})
 
     def open_session(form: ModelSource) -> InferenceSession:
         given = form.SerializeToString() if isinstance(form, onnx.ModelProto) else form
