@@ -103,7 +103,9 @@ class CompiledConv(nn.Module):
         pixels, settings = offset.shape[:3], (3, 3, 2, 2, 1, 1, 1, 1, 3, 8, 2.0, 256, True)
         mask = logits.reshape(*pixels, 3, -1).softmax(-1)
         if not self.is_v4:
-            return DCNv3Function.apply(x, offset, mask.reshape(*pixels, -1), *settings)
+            return DCNv3Function.apply(
+                x, offset, mask.reshape(*pixels, -1).type(x.dtype), *settings
+            )
         packed = torch.cat([offset.reshape(*pixels, 3, -1), mask], -1).reshape(*pixels, -1)
         return DCNv4Function.apply(x, packed, *settings)
 

@@ -206,3 +206,48 @@ def test_a_softmax_over_other_points_is_not_fused(axis):
 def test_other_runtimes_keep_the_graph_as_it_is():
     graph = plainly_exported(Attention(), IMAGE)
     assert op_types(ortdeform.optimize(graph, standard=True)) == op_types(graph)
+
+
+def test_free_sizes_in_the_wrong_places_are_noticed(tmp_path):
+    graph = plainly_exported(Attention(), IMAGE, free=True)
+    target = [node for node in graph.graph.node if node.op_type == "Concat"][-1]
+    target.input.reverse()
+    optimized, (note,) = optimized_with_notes(graph, tmp_path)
+    assert "one of its free sizes counts both" in note
+    assert not plugin_nodes(optimized)
+
+
+def spoil(graph, random):
+    """Change one attribute, small constant or connection, as a fork of the code might."""
+    nodes = [node for node in graph.node if node.op_type not in ("Conv", "MatMul")]
+    node = nodes[random.integers(len(nodes))]
+    if node.op_type == "Constant":
+        values = onnx.numpy_helper.to_array(node.attribute[0].t).copy()
+        values.flat[: random.integers(1, 3)] += random.choice([-1, 1]).astype(values.dtype)
+        node.attribute[0].t.CopyFrom(onnx.numpy_helper.from_array(values))
+    elif node.attribute and node.op_type != "Cast" and random.random() < 0.7:
+        attribute = node.attribute[random.integers(len(node.attribute))]
+        if attribute.ints:
+            attribute.ints[:] = random.permutation(attribute.ints)
+        elif attribute.type == attribute.INT:
+            attribute.i += random.choice([-1, 1])
+    elif len(node.input) > 1:
+        node.input[:] = random.permutation(node.input)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_spoilt_graph_that_runs_keeps_its_results(spelling):
+    exported = plainly_exported(SPELLINGS[spelling](), IMAGE).SerializeToString()
+    feed, random, compared = {"image": IMAGE.numpy()}, np.random.default_rng(0), 0
+    for _ in range(30):
+        spoil((graph := onnx.load_from_string(exported)).graph, random)
+        optimized = ortdeform.optimize(graph)
+        try:
+            expected = run_stock(graph, feed)[0]
+        except Exception:
+            continue
+        if np.isfinite(expected).all():
+            actual = ortdeform.session(optimized).run(None, feed)[0]
+            assert_close(actual, expected, 1e-4 * max(np.abs(expected).max(), 1))
+            compared += 1
+    assert compared >= 3

@@ -20,12 +20,13 @@ from ..helpers.sizes import REGROUPING, behind, reshape_entries, stated_sizes
 from ..report import Report
 
 _FIRST_OPSET_WITH_SOFTMAX_ON_THE_LAST_AXIS = 13
+_PASSED = (*REGROUPING, "Cast")
 
 
 def fuse_into_sample_sums(model: ir.Model, report: Report) -> bool:
     nodes = [node for node in model.graph.all_nodes() if is_ours(node, SAMPLE_SUMS)]
-    softmaxes = (_private_source(_weights_of(node), "Softmax") for node in nodes)
-    if any(node and node.outputs[0].shape is None for node in softmaxes):
+    sources = (behind(weights, *_PASSED)[-1] for weights in filter(None, map(_weights_of, nodes)))
+    if any(value.shape is None and _is_made_by(value, "Softmax") for value in sources):
         infer_shapes(model)
     opset, has_fused = model.opset_imports.get("", 0), False
     for node in nodes:
@@ -47,12 +48,21 @@ def _weights_of(node: ir.Node) -> ir.Value | None:
     return input_of(node, "weights" if node.op_type == "DeformAttention" else "mask")
 
 
+def _is_made_by(value: ir.Value, op_type: str) -> bool:
+    node = value.producer()
+    return bool(node and is_standard(node, op_type) and node.inputs and all(node.inputs))
+
+
 def _private_source(value: ir.Value | None, op_type: str) -> ir.Node | None:
-    values = behind(value, *REGROUPING) if value else []
-    node = values[-1].producer() if values and all(map(_has_one_reader, values)) else None
-    return (
-        node if node and is_standard(node, op_type) and node.inputs and all(node.inputs) else None
-    )
+    """Through nodes that change no element."""
+    if value is None:
+        return None
+    values = behind(value, *_PASSED)
+    types = {each.dtype for each in values}
+    if any(_is_made_by(each, "Cast") for each in values) and (len(types) > 1 or None in types):
+        return None
+    is_private = all(map(_has_one_reader, values))
+    return values[-1].producer() if is_private and _is_made_by(values[-1], op_type) else None
 
 
 def _has_one_reader(value: ir.Value) -> bool:
@@ -81,7 +91,7 @@ def _is_by_group(node: ir.Node, logits: ir.Value) -> bool:
     """Whether they are [N, H, W, G, -1] with the sizes of the node's mask, as in InternImage."""
 
     def asked_for(value: ir.Value | None) -> list[int | ir.Value]:
-        entries = (reshape_entries(value) if value else None) or []
+        entries = (reshape_entries(behind(value, "Cast")[-1]) if value else None) or []
         return [n if isinstance(n, int) else behind(n, "Unsqueeze")[-1] for n in entries]
 
     pixels, groups = asked_for(_weights_of(node))[:3], node.attributes.get("group")

@@ -30,6 +30,21 @@ def stated_sizes(value: ir.Value) -> list[int | None] | None:
     ]
 
 
+def free_sizes(value: ir.Value) -> list[tuple[int, object]]:
+    """Each axis that is not fixed, with what stands for its size: a name, or a computed number."""
+    names = (
+        (axis, size) for axis, size in enumerate(value.shape or ()) if not isinstance(size, int)
+    )
+    return [
+        *((axis, name.value) for axis, name in names if name.value is not None),
+        *(
+            (axis, behind(entry, *REGROUPING)[-1])
+            for axis, entry in enumerate(reshape_entries(value) or ())
+            if isinstance(entry, ir.Value)
+        ),
+    ]
+
+
 def reshape_entries(value: ir.Value) -> list[int | ir.Value] | None:
     """What the Reshape that made the value asked for: numbers, and tensors of one number."""
     reshape = value.producer()

@@ -66,6 +66,9 @@ def _settings(
     for value, divides in moved.factors:
         if (factor := computed_constant(value, opset)) is None or not factor.all():
             return None
+        if factor.shape[-1:] not in ((), (1,), scales.shape[-1:]) or factor.size > len(scales):
+            return None
+        factor = factor.flatten()
         scales = scales / factor if divides else scales * factor
 
     # Both are now in pixels, as (y, x).

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from ...helpers.reading import ints_of
-from ...helpers.sizes import stated_sizes
+from ...helpers.sizes import free_sizes, stated_sizes
 from ..doubts import Doubt
 from .paths import CUTS, Landmarks, Path, paths_to
 
@@ -19,6 +19,12 @@ from .paths import CUTS, Landmarks, Path, paths_to
 _MAPS = {4: "n {s} m d", 3: "n {s} m*d"}, {3: "n*m d {s}", 4: "n m d {s}"}
 _GRIDS = {6: "n q m l {p} 2", 5: "n q m {k} 2"}, {4: "n*m q {k} 2", 5: "n m q {k} 2"}
 _WEIGHTS: tuple[dict[int, str], ...] = {4: "n q m k", 5: "n q m l {p}"}, {}
+_KINDS = {
+    "n": "images",
+    **dict.fromkeys("sqhw", "pixels or queries"),
+    **dict.fromkeys("md", "channels"),
+    **dict.fromkeys("lpk", "points"),
+}
 
 
 class Step(NamedTuple):
@@ -90,6 +96,7 @@ def match_of(landmarks: Landmarks) -> Match:
         points,
         {},
     )
+    _expect_free_sizes_in_their_places(match)
     return match._replace(sizes=_solve(match))
 
 
@@ -145,7 +152,26 @@ def _solve(match: Match) -> dict[str, int]:
     return sizes
 
 
+def _expect_free_sizes_in_their_places(match: Match) -> None:
+    """Nothing is known of them, except that none is of two kinds."""
+    kinds: dict[object, str] = {}
+    for value, axes in _laid_out(match):
+        for index, size in free_sizes(value):
+            kind = _KINDS.get(axes[index][0]) if index < len(axes) else None
+            if kind and kinds.setdefault(size, kind) != kind:
+                raise Doubt(f"one of its free sizes counts both {kinds[size]} and {kind}")
+
+
 def _facts(match: Match) -> Iterator[tuple[str, int]]:
+    for value, axes in _laid_out(match):
+        stated = stated_sizes(value) or [None] * len(axes)
+        yield from ((axis, n) for axis, n in zip(axes, stated, strict=True) if n is not None)
+    for node, layout in match.grids[0].steps:
+        if node.op_type == "Split" and "k" in layout.split():
+            yield from zip(match.points, ints_of(node, 1, "split", []), strict=False)
+
+
+def _laid_out(match: Match) -> Iterator[tuple[ir.Value, list[str]]]:
     landmarks, operands = match.landmarks, [*match.maps, *match.grids, match.weights]
     laid_out = [
         *((step.node.inputs[0], step.layout) for operand in operands for step in operand.steps),
@@ -156,11 +182,8 @@ def _facts(match: Match) -> Iterator[tuple[str, int]]:
         (landmarks.last.inputs[0], SUMS),
     ]
     for value, layout in laid_out:
-        if value is None or (stated := stated_sizes(value)) is None:
-            continue
-        if len(stated) != len(axes := layout.split()):
-            raise Doubt(f"{value.name!r} has {len(stated)} axes, expected {len(axes)}")
-        yield from ((axis, n) for axis, n in zip(axes, stated, strict=True) if n is not None)
-    for node, layout in match.grids[0].steps:
-        if node.op_type == "Split" and "k" in layout.split():
-            yield from zip(match.points, ints_of(node, 1, "split", []), strict=False)
+        if value is not None:
+            stated, axes = stated_sizes(value), layout.split()
+            if stated is not None and len(stated) != len(axes):
+                raise Doubt(f"{value.name!r} has {len(stated)} axes, expected {len(axes)}")
+            yield value, axes
