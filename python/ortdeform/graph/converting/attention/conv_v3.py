@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ...helpers.editing import Inserter, replace_nodes
+from ...helpers.editing import Inserter, new_constant
 from ...helpers.moved_points import MovedPoints, moved_points
 from ...helpers.reading import Window, constant_of, input_at, ints_of, is_standard
 from ...helpers.running import computed_constant
@@ -133,9 +133,9 @@ def settle_pads(maps: ir.Value, opset: int) -> None:
 
 def _settle(value: ir.Value, opset: int) -> None:
     node = value.producer()
-    is_computed = node and len(node.outputs) == 1 and constant_of(value) is None
+    is_computed = constant_of(value) is None and not value.is_graph_output()
     if node and is_computed and (array := computed_constant(value, opset)) is not None:
-        replace_nodes(Inserter(node).constant(array), node)
+        value.replace_all_uses_with(new_constant(node, array))
 
 
 def _pad_behind(x: ir.Value) -> ir.Node | None:
