@@ -68,8 +68,8 @@ class ProviderRequest:
         if self.leading == CPU or (self.leading == CUDA and self._has_cuda_kernels):
             return True
         logger.warning(
-            "This build has no kernels for %s, which gets standard DeformConv nodes instead, and standard attention. "
-            "Deformable pooling goes to a later provider.",
+            "This build has no kernels for %s, which gets standard DeformConv nodes instead, "
+            "and standard attention. Deformable pooling goes to a later provider.",
             self.leading,
         )
         return False
