@@ -24,9 +24,10 @@ def _place() -> dict[str, int]:
 
 def cuda_kernel(
     op_type: str, attributes: Mapping[str, Any], constants: Tensors = (), tf32: bool = False
-) -> Callable[[Tensors], Tensor]:
+) -> Callable[..., Tensor]:
+    """A function of the inputs. Its `tiling` forces a tile's pixels, channels and splits."""
     kernel = getattr(_kernels, f"Cuda{op_type}")(attributes, constants, _empty, **_place())
-    return lambda inputs: kernel(inputs, _empty, tf32=tf32, **_place())
+    return lambda inputs, tiling=None: kernel(inputs, _empty, tf32=tf32, tiling=tiling, **_place())
 
 
 def captured(run: Callable[[], Tensor]) -> tuple[torch.cuda.CUDAGraph, Tensor]:

@@ -19,7 +19,9 @@ Name = TypeVar("Name")
 
 def cpu_kernel(op_type: str, attributes: Mapping[str, Any], *_: object) -> Callable[..., Tensor]:
     run = getattr(_kernels, op_type)(attributes)
-    return lambda inputs: torch.from_numpy(run([t if t is None else t.numpy() for t in inputs]))
+    return lambda inputs, tiling=None: torch.from_numpy(
+        run([t if t is None else t.numpy() for t in inputs])
+    )
 
 
 class Gpu:

@@ -47,6 +47,7 @@ def steps(rehearse: bool) -> dict[str, list[str]]:
         "Timing": script("timing"),
         "memcheck": sanitizer("memcheck"),
         "racecheck": sanitizer("racecheck"),
+        "Sweep": script("sweep"),
         "CPU threads": script("host_threads"),
     }
 

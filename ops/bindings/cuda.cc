@@ -37,17 +37,19 @@ void Bind(py::module_& module) {
                                    std::make_unique<ArrayContext>(empty, device, stream));
   };
   const auto run = [](const Bound& self, const Arrays& inputs, const py::function& empty,
-                      int device, uintptr_t stream, bool tf32) {
+                      int device, uintptr_t stream, bool tf32,
+                      std::optional<std::array<int, 3>> tiling) {
     ArrayContext context(empty, device, stream);
     context.allows_tf32 = tf32;
+    if (tiling) context.forced_tiling = {(*tiling)[0], (*tiling)[1], (*tiling)[2]};
     return self.Call(context, inputs, empty);
   };
   using namespace py::literals;
   py::class_<Bound>(module, (std::string("Cuda") + Bound::Node::kName).c_str(), py::module_local())
       .def(py::init(create), "attributes"_a, "constants"_a, "empty"_a, "device"_a = 0,
            "stream"_a = 0)
-      .def("__call__", run, "inputs"_a, "empty"_a, "device"_a = 0, "stream"_a = 0,
-           "tf32"_a = false);
+      .def("__call__", run, "inputs"_a, "empty"_a, "device"_a = 0, "stream"_a = 0, "tf32"_a = false,
+           "tiling"_a = py::none());
 }
 
 }  // namespace

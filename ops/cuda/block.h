@@ -41,6 +41,25 @@ ORTDEFORM_HOST_DEVICE constexpr T Min(T a, T b) {
   return a < b ? a : b;
 }
 
+// Divides numbers below 2^31 in two instructions, where `/` would take twenty.
+class Divisor {
+ public:
+  Divisor() = default;
+  explicit Divisor(int64_t value) : value_(static_cast<int32_t>(value)) {
+    while ((int64_t{1} << (shift_ - 31)) < value) ++shift_;
+    reciprocal_ = static_cast<uint32_t>(CeilDiv(int64_t{1} << shift_, value));
+  }
+
+  ORTDEFORM_HOST_DEVICE int32_t value() const { return value_; }
+  ORTDEFORM_HOST_DEVICE int32_t Divide(uint32_t number) const {
+    return static_cast<int32_t>(uint64_t{number} * reciprocal_ >> shift_);
+  }
+
+ private:
+  int32_t value_ = 1, shift_ = 31;
+  uint32_t reciprocal_ = 1u << 31;
+};
+
 // Takes a flat index apart, from the axis that varies fastest.
 template <class Index>
 struct Unravel {
@@ -52,8 +71,17 @@ struct Unravel {
     rest /= static_cast<Index>(size);
     return position;
   }
+
+  __device__ Index Take(const Divisor& size) {
+    static_assert(sizeof(Index) == sizeof(int32_t));
+    const Index whole = rest;
+    rest = size.Divide(whole);
+    return whole - rest * size.value();
+  }
 };
 
+__device__ inline int Lane() { return threadIdx.x % kWarpLanes; }
+__device__ inline int Warp() { return threadIdx.x / kWarpLanes; }
 __device__ inline int64_t GlobalThread() { return int64_t{blockIdx.x} * kThreads + threadIdx.x; }
 
 template <class T>

@@ -1,4 +1,4 @@
-// The copy of the input that kernels sample from: [plane][pixel][chunk of channels].
+// The copy of the input that kernels sample from: [plane][slab][pixel][chunk of channels].
 #pragma once
 
 #include "core/sampling.h"
@@ -7,21 +7,31 @@
 namespace ortdeform::cuda {
 
 // Channels come in segments, each padded with zeros to whole chunks, so that no chunk holds
-// channels with different offsets.
+// channels with different offsets. A slab is the chunks that lie side by side for each pixel.
 struct Segments {
-  int32_t count, channels, chunks;
+  int32_t count, channels, chunks, slab_chunks;
 
+  // All in one slab.
   template <class T>
   static Segments Of(int64_t all_channels, int64_t segment_channels) {
-    return {static_cast<int32_t>(all_channels / segment_channels),
-            static_cast<int32_t>(segment_channels),
-            static_cast<int32_t>(CeilDiv(segment_channels, kChunkValues<T>))};
+    const auto count = static_cast<int32_t>(all_channels / segment_channels);
+    const auto chunks = static_cast<int32_t>(CeilDiv(segment_channels, kChunkValues<T>));
+    return {count, static_cast<int32_t>(segment_channels), chunks, count * chunks};
+  }
+
+  // Each segment in slabs of its own, of a line or a power of two less. Wide slabs are so much
+  // cheaper to sample that they repay a third of padding.
+  Segments InSlabs() const {
+    int32_t width = kLineChunks;
+    while (3 * RoundUp(chunks, width) > 4 * chunks) width /= 2;
+    return {count, channels, static_cast<int32_t>(RoundUp(chunks, width)), width};
   }
 
   ORTDEFORM_HOST_DEVICE int32_t all_chunks() const { return count * chunks; }
   ORTDEFORM_HOST_DEVICE int32_t lines() const { return (all_chunks() - 1) / kLineChunks + 1; }
+  int32_t slabs() const { return all_chunks() / slab_chunks; }
 
-  // The real channels in a chunk. One past the last has none.
+  // The real channels in a chunk. Padding, and a chunk past the last, has none or fewer.
   struct Run {
     int32_t first, count;
   };
@@ -45,46 +55,63 @@ struct ChannelsLastCopy {
   bool is_framed;
   Chunk* target = nullptr;
 
+  // A block takes a line of channels of this many pixels, so that each thread has many loads under
+  // way.
+  static constexpr int kPasses = 4, kPixels = kPasses * kBlockItems;
+  // The padding spreads a warp's writes over the banks.
+  using Tile = Chunk[kPixels][kLineChunks + 1];
+
   ORTDEFORM_HOST_DEVICE int32_t pixels() const {
     return is_framed ? frame.pixels() : frame.height * frame.width;
   }
-  ORTDEFORM_HOST_DEVICE int32_t pixel_blocks() const { return (pixels() - 1) / kBlockItems + 1; }
+  ORTDEFORM_HOST_DEVICE int32_t pixel_blocks() const { return (pixels() - 1) / kPixels + 1; }
 };
-
-// The padding spreads a warp's writes over the banks.
-using CopyTile = Chunk[kBlockItems][kLineChunks + 1];
 
 template <class T>
 __global__ void __launch_bounds__(kThreads) CopyChannelsLast(const ChannelsLastCopy<T> copy) {
+  using Copy = ChannelsLastCopy<T>;
+  const Segments& segments = copy.segments;
   Unravel<uint32_t> block{blockIdx.x};
-  const int32_t first_chunk = block.Take(copy.segments.lines()) * kLineChunks;
-  const int32_t first_pixel = block.Take(copy.pixel_blocks()) * kBlockItems;
+  const int32_t first_pixel = block.Take(copy.pixel_blocks()) * Copy::kPixels;
+  const int32_t first_chunk = block.Take(segments.lines()) * kLineChunks;
   const int64_t plane = block.rest, position = block.Take(copy.positions), run = block.rest;
-  const int64_t map_pixels = copy.frame.height * copy.frame.width;
-  auto& tile = SharedMemory<CopyTile>();
+  const int32_t map_pixels = copy.frame.height * copy.frame.width;
+  auto& tile = SharedMemory<typename Copy::Tile>();
 
   // A warp reads along the pixels of one channel, and writes along the channels of four pixels.
-  int32_t item = threadIdx.x % kBlockItems, column = threadIdx.x / kBlockItems;
-  const int32_t pixel =
-      copy.is_framed ? copy.frame.MapPixel(first_pixel + item) : first_pixel + item;
-  const Segments::Run channels = copy.segments.template ChannelsOf<T>(first_chunk + column);
-  const int64_t first = run * copy.segments.count * copy.segments.channels + channels.first;
-  float values[kChunkValues<T>] = {};
+  const Segments::Run channels = segments.ChannelsOf<T>(first_chunk + Warp());
+  const int64_t first_channel = run * segments.count * segments.channels + channels.first;
+  const int64_t first = (first_channel * copy.positions + position) * map_pixels;
+  const int64_t channel_stride = int64_t{copy.positions} * map_pixels;
+  T values[Copy::kPasses][kChunkValues<T>];
   ORTDEFORM_UNROLL
-  for (int i = 0; i < kChunkValues<T>; ++i) {
-    if (i < channels.count && pixel >= 0 && pixel < map_pixels) {
-      values[i] =
-          float(copy.source[((first + i) * copy.positions + position) * map_pixels + pixel]);
+  for (int pass = 0; pass < Copy::kPasses; ++pass) {
+    const int32_t place = first_pixel + pass * kWarpLanes + Lane();
+    const int32_t pixel = copy.is_framed ? copy.frame.MapPixel(place) : place;
+    const int32_t count = pixel >= 0 && pixel < map_pixels ? channels.count : 0;
+    ORTDEFORM_UNROLL
+    for (int i = 0; i < kChunkValues<T>; ++i) {
+      values[pass][i] = i < count ? copy.source[first + i * channel_stride + pixel] : T(0.0f);
     }
   }
-  tile[item][column] = ToChunk<T>(values);
+  ORTDEFORM_UNROLL
+  for (int pass = 0; pass < Copy::kPasses; ++pass) {
+    Chunk chunk;
+    memcpy(&chunk, values[pass], sizeof chunk);
+    tile[pass * kWarpLanes + Lane()][Warp()] = chunk;
+  }
   __syncthreads();
 
-  item = threadIdx.x / kLineChunks, column = threadIdx.x % kLineChunks;
-  const int32_t chunks = copy.segments.all_chunks();
-  if (first_pixel + item < copy.pixels() && first_chunk + column < chunks) {
-    copy.target[(plane * copy.pixels() + first_pixel + item) * chunks + first_chunk + column] =
-        tile[item][column];
+  const int32_t column = threadIdx.x % kLineChunks, chunk = first_chunk + column;
+  if (chunk >= segments.all_chunks()) return;
+  const int32_t within = chunk % segments.slab_chunks;
+  Chunk* slab = copy.target + (plane * segments.all_chunks() + chunk - within) * copy.pixels();
+  ORTDEFORM_UNROLL
+  for (int pass = 0; pass < Copy::kPasses; ++pass) {
+    const int32_t item = pass * kBlockItems + threadIdx.x / kLineChunks;
+    if (first_pixel + item < copy.pixels()) {
+      slab[int64_t{first_pixel + item} * segments.slab_chunks + within] = tile[item][column];
+    }
   }
 }
 
@@ -95,7 +122,7 @@ Buffer<Chunk> ToChannelsLast(Context& context, ChannelsLastCopy<T> copy) {
       Allocate<Chunk>(context, planes * copy.pixels() * copy.segments.all_chunks());
   copy.target = target.get();
   Launch(CopyChannelsLast<T>, context, planes * copy.pixel_blocks() * copy.segments.lines(),
-         sizeof(CopyTile), copy);
+         sizeof(typename ChannelsLastCopy<T>::Tile), copy);
   return target;
 }
 

@@ -18,8 +18,9 @@ DeviceTraits TraitsOf(int device) {
   // What counts is the architecture that the running code was compiled for, not the device's own.
   cudaFuncAttributes probe;
   Check(cudaFuncGetAttributes(&probe, Probe));
-  return {AttributeOf(device, cudaDevAttrMultiProcessorCount),
-          AttributeOf(device, cudaDevAttrMaxSharedMemoryPerBlockOptin), probe.ptxVersion >= 80};
+  const int multiprocessors = AttributeOf(device, cudaDevAttrMultiProcessorCount);
+  if (probe.ptxVersion < 80) return {multiprocessors, kTuringSharedBytes, false};
+  return {multiprocessors, AttributeOf(device, cudaDevAttrMaxSharedMemoryPerBlockOptin), true};
 }
 
 std::string DeviceProblem(int device) {

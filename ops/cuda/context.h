@@ -2,11 +2,17 @@
 // without any CUDA header.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "core/memory.h"
 
 namespace ortdeform::cuda {
+
+// How a convolution's matrix product is cut into blocks: a tile, and the parts of its depth.
+struct Tiling {
+  int pixels, channels, splits;
+};
 
 // Memory that is freed may still be in use by the stream, so it may only be reused in its order.
 class Context : public Allocator {
@@ -14,6 +20,7 @@ class Context : public Allocator {
   int device = 0;
   void* stream = nullptr;
   bool allows_tf32 = false;
+  std::optional<Tiling> forced_tiling;  // Lets tests and the sweep reach every tile.
 };
 
 struct DeviceTraits {

@@ -18,11 +18,8 @@ auto WithMethod(DataType type, const ConvLayer& layer, const Body& body) {
 Buffer<std::byte> Pack(Context& context, const ConvLayer& layer, const Tensor& weights) {
   return WithMethod(weights.type, layer, [&](auto zero, auto method) {
     using T = decltype(zero);
-    const int64_t chunks = method.PackedChunks(layer);
-    Buffer<std::byte> packed = Allocate<std::byte>(context, chunks * sizeof(Chunk));
-    method.Pack(context, {layer, method.SegmentsOf(layer), static_cast<const T*>(weights.data),
-                          reinterpret_cast<Chunk*>(packed.get()), chunks});
-    return packed;
+    return method.Pack(context,
+                       {layer, method.SegmentsOf(layer), static_cast<const T*>(weights.data)});
   });
 }
 
@@ -51,13 +48,14 @@ void ConvKernel::Run(Context& context, const ConvProblem& problem, const Inputs&
     const Frame frame{problem.map.height, problem.map.width};
     const Buffer<Chunk> copy = ToChannelsLast<T>(
         context, {DataOf<T>(inputs[Node::kX]), problem.map.batch, 1, segments, frame, true});
-    const FramedMap framed{copy.get(), frame, segments.all_chunks()};
+    const FramedMap framed(copy.get(), frame, segments);
     const Output<T> result{static_cast<T*>(output), problem.layer.out_channels,
                            problem.out_pixels(), DataOf<T>(inputs[Node::kBias]),
                            problem.activation};
-    method.Run(context, {problem, segments, framed, reinterpret_cast<const Chunk*>(weights),
-                         DataOf<T>(inputs[Node::kOffset]),
-                         DataOf<T>(inputs[Node::MaskInput(problem)]), result});
+    method.Run(context,
+               {problem, segments, framed, reinterpret_cast<const Chunk*>(weights),
+                DataOf<T>(inputs[Node::kOffset]), DataOf<T>(inputs[Node::MaskInput(problem)]),
+                result, Divisor(problem.layer.x.kernel)});
   });
 }
 

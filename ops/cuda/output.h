@@ -37,8 +37,10 @@ struct Output {
   __device__ int64_t Index(int64_t image, int64_t channel, int64_t pixel) const {
     return (image * channels + channel) * pixels + pixel;
   }
+  __device__ float BiasOf(int64_t channel) const { return bias ? float(bias[channel]) : 0.0f; }
+  __device__ T Finish(float sum, float its_bias) const { return T(activation(sum + its_bias)); }
   __device__ void Store(int64_t index, int64_t channel, float sum) const {
-    values[index] = T(activation(bias ? sum + float(bias[channel]) : sum));
+    values[index] = Finish(sum, BiasOf(channel));
   }
 };
 

@@ -33,18 +33,27 @@ __device__ void Blend(const Corners& corners, const CornerWeights& weights,
 struct FramedMap {
   const Chunk* values;
   Frame frame;
-  int32_t pixel_chunks;
+  int32_t slab_chunks;
+  int64_t row_chunks, slab_stride, image_stride;
 
-  __device__ const Chunk* Image(int64_t image) const {
-    return values + image * frame.pixels() * pixel_chunks;
+  FramedMap(const Chunk* copy, Frame of, const Segments& segments)
+      : values(copy),
+        frame(of),
+        slab_chunks(segments.slab_chunks),
+        row_chunks(int64_t{frame.pitch()} * slab_chunks),
+        slab_stride(int64_t{frame.pixels()} * slab_chunks),
+        image_stride(slab_stride * segments.slabs()) {}
+
+  __device__ const Chunk* Image(int64_t image) const { return values + image * image_stride; }
+
+  __device__ const Chunk* At(const Chunk* image, int32_t slab, int32_t frame_pixel) const {
+    return image + slab * slab_stride + int64_t{frame_pixel} * slab_chunks;
   }
 
-  // `chunk` points into an image's first pixel.
-  __device__ Corners Gather(const Chunk* chunk, int32_t frame_pixel) const {
-    const Chunk* top = chunk + int64_t{frame_pixel} * pixel_chunks;
-    const Chunk* bottom = top + int64_t{frame.pitch()} * pixel_chunks;
-    return {LoadReadOnly(top), LoadReadOnly(top + pixel_chunks), LoadReadOnly(bottom),
-            LoadReadOnly(bottom + pixel_chunks)};
+  __device__ Corners Gather(const Chunk* top_left) const {
+    const Chunk* bottom_left = top_left + row_chunks;
+    return {LoadReadOnly(top_left), LoadReadOnly(top_left + slab_chunks), LoadReadOnly(bottom_left),
+            LoadReadOnly(bottom_left + slab_chunks)};
   }
 };
 

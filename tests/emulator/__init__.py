@@ -19,11 +19,12 @@ class Device(NamedTuple):
     multiprocessors: int
     shared_bytes: int
     has_tf32: bool
+    has_warpgroups: bool = False
 
 
 # On one multiprocessor every grid is full, so the widest tiles run and no depth is split.
 SMALL = Device(1, 227 << 10, has_tf32=True)
-LARGE = Device(132, 227 << 10, has_tf32=True)
+LARGE = Device(132, 227 << 10, has_tf32=True, has_warpgroups=True)
 TURING = Device(1, 64 << 10, has_tf32=False)
 
 
@@ -46,9 +47,9 @@ class Emulator:
             subprocess.run(["cmake", "--build", folder, "-j", str(os.cpu_count())], check=True)
         self._folder, self._worker = folder, None
 
-    def run(self, case, device=SMALL, tf32=False, rows=None, last_blocks=None):
+    def run(self, case, device=SMALL, tf32=False, tiling=None, rows=None, last_blocks=None):
         """`rows` lengthens inputs at the front. `last_blocks` gives only the last image."""
-        request = {**vars(case), "device": tuple(device), "tf32": tf32}
+        request = {**vars(case), "device": tuple(device), "tf32": tf32, "tiling": tiling}
         self._worker = self._worker or self._start()
         pickle.dump({**request, "rows": rows or {}, "last_blocks": last_blocks}, self._worker.stdin)
         self._worker.stdin.flush()

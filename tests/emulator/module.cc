@@ -14,9 +14,10 @@ DeviceScope::~DeviceScope() = default;
 
 PYBIND11_MODULE(emulated_kernels, module) {
   ortdeform::bindings::BindCuda(module);
-  module.def("set_device",
-             [](int multiprocessors, int shared_bytes, bool has_tf32, uint32_t blocks) {
-               ortdeform::cuda::emulated_device = {multiprocessors, shared_bytes, has_tf32};
-               ortdeform::cuda::emulated_blocks = blocks;
-             });
+  module.def("set_device", [](int multiprocessors, int shared_bytes, bool has_tf32,
+                              bool has_warpgroups, uint32_t blocks) {
+    ortdeform::cuda::emulated_device = {multiprocessors, shared_bytes, has_tf32};
+    ortdeform::cuda::emulates_warpgroups = has_warpgroups;
+    ortdeform::cuda::emulated_blocks = blocks;
+  });
 }

@@ -3,8 +3,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "cuda/device.h"
-#include "emulator.h"
+#include "cuda/tensor_cores.h"
 
 namespace ortdeform::cuda {
 namespace {
@@ -37,17 +36,7 @@ void Accumulate(const Exchange& exchange, float (&c)[4]) {
   }
 }
 
-constexpr uint32_t kTf32Bits = 0xffffe000;
-
 }  // namespace
-
-uint32_t PackHalves(float low, float high) {
-  return BitCast<uint16_t>(Half(low)) | uint32_t{BitCast<uint16_t>(Half(high))} << 16;
-}
-
-float UnpackHalf(uint32_t word, int index) {
-  return BitCast<Half>(static_cast<uint16_t>(word >> (16 * index)));
-}
 
 uint32_t RoundToTf32(uint32_t bits) {
   return isfinite(BitCast<float>(bits)) ? (bits + 0x1000) & kTf32Bits : bits;

@@ -33,14 +33,14 @@ def to_device(array, rows):
     return DeviceArray(whole)
 
 
-def run(op_type, attributes, inputs, constants, device, tf32, rows, last_blocks):
+def run(op_type, attributes, inputs, constants, device, tf32, tiling, rows, last_blocks):
     arrays = {name: to_device(array, rows.get(name)) for name, array in inputs.items()}
     emulated_kernels.set_device(*device, 2**32 - 1)
     kernel = getattr(emulated_kernels, f"Cuda{op_type}")(
         attributes, [arrays[name] if name in constants else None for name in inputs], empty
     )
     emulated_kernels.set_device(*device, last_blocks or 2**32 - 1)
-    output = kernel(list(arrays.values()), empty, tf32=tf32).array
+    output = kernel(list(arrays.values()), empty, tf32=tf32, tiling=tiling).array
     return output[-1:].copy() if last_blocks else output
 
 

@@ -21,12 +21,13 @@ def on_gpu(case):
     return [None if a is None else torch.from_numpy(a).cuda() for a in case.inputs.values()]
 
 
-def run_on_tensors(case, tf32=False):
+def run_on_tensors(case, tf32=False, tiling=None):
     inputs = on_gpu(case)
     constants = [
         t if name in case.constants else None for name, t in zip(case.inputs, inputs, strict=True)
     ]
-    return cuda_kernel(case.op_type, case.attributes, constants, tf32)(inputs).cpu().numpy()
+    kernel = cuda_kernel(case.op_type, case.attributes, constants, tf32)
+    return kernel(inputs, tiling=tiling).cpu().numpy()
 
 
 def cuda_session(model, **options):

@@ -29,7 +29,7 @@ def cuobjdump():
 
 @pytest.mark.skipif(not (os.environ.get("CI") and shutil.which("nvcc")), reason="Needs CI and nvcc")
 def test_ci_builds_cuda():
-    assert ASKED_FOR == ("75-real", "80-real", "86-real", "89-real", "90")
+    assert ASKED_FOR == ("75-real", "80-real", "86-real", "89-real", "90a-real", "90-virtual")
 
 
 def architectures(cuobjdump, kind="elf"):
@@ -49,14 +49,21 @@ def test_each_architecture_has_the_code_that_was_asked_for(cuobjdump):
 def test_the_matrix_products_use_tensor_cores_as_their_precision_says(cuobjdump, architecture):
     if architecture not in architectures(cuobjdump):
         pytest.skip("This build has no code for it")
-    functions = cuobjdump("-sass", "-arch", f"sm_{architecture}").split("Function : ")[1:]
+    name = "90a" if architecture == 90 and "sm_90a." in cuobjdump("-lelf") else architecture
+    functions = cuobjdump("-sass", "-arch", f"sm_{name}").split("Function : ")[1:]
     found = {"0": [], "1": [], "2": []}  # By `Math`: float32, TF32 and float16.
     for code in functions:
         if math := re.match(r"\S*ConvolveGemm\S*4MathE(\d)", code):
-            found[math[1]].append(set(re.findall(r"HMMA\S*", code)))
-    tf32 = {"HMMA.1688.F32.TF32"} if architecture >= 80 else set()
-    float16 = {"HMMA.16816.F32"} if architecture >= 80 else {"HMMA.1688.F32"}
-    assert found == {"0": 3 * [set()], "1": 3 * [tf32], "2": 3 * [float16]}
+            instructions = re.findall(r"HG?MMA\S*", code)
+            found[math[1]].append(sorted({re.sub(r"\.64x\d+x\d+", "", i) for i in instructions}))
+    tf32 = ["HMMA.1688.F32.TF32"] if architecture >= 80 else []
+    float16 = ["HMMA.16816.F32"] if architecture >= 80 else ["HMMA.1688.F32"]
+    expected = {"0": 5 * [[]], "1": 6 * [tf32], "2": 6 * [float16]}
+    if architecture == 75:  # Three tiles do not fit its shared memory.
+        expected["2"][:3] = 3 * [[]]
+    if name == "90a":  # Only the bundles' tile multiplies warp by warp.
+        expected["1"][:5], expected["2"][:5] = 5 * [["HGMMA.F32.TF32"]], 5 * [["HGMMA.F32"]]
+    assert {math: sorted(tiles) for math, tiles in found.items()} == expected
 
 
 def test_no_kernel_spills(cuobjdump):

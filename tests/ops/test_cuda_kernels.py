@@ -1,6 +1,7 @@
 """What is particular to the CUDA kernels. The shared parity and odd-input tests run them too."""
 
 import contextlib
+import functools
 import shutil
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from cases import RANDOM_CASES, assert_close, conv_case, simple_conv, simple_pooling
 from emulator import ROOT, TURING, CrashError, Emulator
+from gpu import run_in_cuda_session, run_on_tensors
 from ortdeform.operators import POOLINGS
 
 # Samples, and with TF32 weights too, are rounded to 11 bits before they are multiplied, and a
@@ -16,14 +18,19 @@ ROUNDED_TOLERANCE = 5e-3
 
 # Each leaves a ragged tile in pixels, in output channels and in depth.
 RAGGED = {
-    "64 outputs to a tile": {"group_inputs": 21, "group_outputs": 37},
-    "128 outputs to a tile": {"group_inputs": 96, "group_outputs": 77},
-    "256 outputs to a tile": {"group_inputs": 70, "group_outputs": 290, "size": [9, 11]},
+    "few outputs": {"group_inputs": 21, "group_outputs": 37},
+    "more outputs": {"group_inputs": 96, "group_outputs": 77},
+    "many outputs": {"group_inputs": 70, "group_outputs": 290, "size": [9, 11]},
     "whole lines, many rounds": {"group_inputs": 128, "kernel": [5, 4], "pads": [2] * 4},
     "groups": {"group": 3, "group_inputs": 20, "group_outputs": 17, "offset_group": 2},
     "direct": {"group": 19, "group_inputs": 4, "group_outputs": 4, "size": [6, 11]},
     "direct, eight to a group": {"group": 9, "group_inputs": 8, "group_outputs": 8},
+    "bundles of 8 channels": {"group": 8, "group_inputs": 8, "group_outputs": 8, "offset_group": 2},
+    "bundles of 16 channels": {"group": 8, "group_inputs": 16, "group_outputs": 16},
+    "bundles of 32 channels": {"group": 4, "group_inputs": 32, "group_outputs": 32},
+    "narrow offset groups": {"group_inputs": 48, "group_outputs": 20, "offset_group": 6},
 }
+TILES = [(64, 64), (64, 128), (64, 256), (128, 128), (128, 256)]  # Pixels, channels.
 
 
 def check_float16(run, case):
@@ -33,12 +40,51 @@ def check_float16(run, case):
     assert_close(actual.astype(np.float32), case.astype(np.float32).eager(), ROUNDED_TOLERANCE)
 
 
+def check_tensor_cores(run, case):
+    assert_close(run(case, tf32=True), case.eager(), ROUNDED_TOLERANCE)
+    check_float16(run, case)
+
+
+@pytest.fixture
+def run_tiled(run_cuda):
+    if run_cuda is run_in_cuda_session:
+        pytest.skip("A session chooses its own tiles")
+
+    def run(case, **options):
+        try:
+            return run_cuda(case, **options)
+        except ValueError as error:
+            if "shared memory" in str(error) and run_cuda is run_on_tensors:
+                pytest.skip("This GPU has no room for the tile")
+            raise
+
+    return run
+
+
 @pytest.mark.parametrize("shape", RAGGED)
 def test_ragged_tiles_in_each_precision(run_cuda, shape):
     case = simple_conv(**RAGGED[shape])
     assert_close(run_cuda(case), case.eager())
-    assert_close(run_cuda(case, tf32=True), case.eager(), ROUNDED_TOLERANCE)
-    check_float16(run_cuda, case)
+    check_tensor_cores(run_cuda, case)
+
+
+@pytest.mark.parametrize("splits", [1, 4])
+@pytest.mark.parametrize("tile", TILES, ids=str)
+def test_ragged_tiles_of_each_size(run_tiled, tile, splits):
+    case = simple_conv(group_inputs=40, group_outputs=tile[1] + 13, size=[7, 11])
+    run = functools.partial(run_tiled, tiling=(*tile, splits))
+    if tile != (128, 256):  # Only the tensor cores have that one.
+        assert_close(run(case), case.eager())
+    check_tensor_cores(run, case)
+
+
+@pytest.mark.parametrize(
+    ("tiling", "message"),
+    [((64, 48, 1), "no tile of 64 by 48"), ((64, 64, 0), "splits"), ((64, 64, 99), "splits")],
+)
+def test_a_tiling_that_cannot_run_is_refused(run_tiled, tiling, message):
+    with pytest.raises(ValueError, match=message):
+        run_tiled(simple_conv(), tiling=tiling)
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -64,7 +110,7 @@ def test_tf32_is_used_exactly_when_allowed_and_is_unbiased(run_cuda):
 
 
 def test_a_device_without_tf32_or_much_shared_memory(emulator):
-    case = simple_conv(**RAGGED["256 outputs to a tile"])
+    case = simple_conv(**RAGGED["many outputs"])
     assert_close(emulator.run(case, TURING, tf32=True), case.eager())
 
 
@@ -113,11 +159,11 @@ def test_the_emulator_catches_an_off_by_one_in_a_tile_bound(emulator, tmp_path):
     for folder in ("ops", "cmake"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     kernel = tmp_path / "ops/cuda/conv/gemm_kernel.h"
-    right, wrong = "Row(pass) < channels_", "Row(pass) <= channels_"
+    right, wrong = "channel < channels_", "channel <= channels_"
     assert kernel.read_text().count(right) == 1
     kernel.write_text(kernel.read_text().replace(right, wrong))
     with (
         contextlib.closing(Emulator(tmp_path / "build", tmp_path)) as faulty,
         pytest.raises(CrashError),
     ):
-        faulty.run(simple_conv(**RAGGED["64 outputs to a tile"]))
+        faulty.run(simple_conv(**RAGGED["few outputs"]))

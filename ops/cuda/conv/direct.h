@@ -31,19 +31,23 @@ __global__ void __launch_bounds__(kThreads, 3) ConvolveDirect(const ConvArgument
   const Segments& segments = conv.segments;
   Unravel<uint32_t> block{blockIdx.x};
   const int32_t first_chunk = block.Take(segments.lines()) * kLineChunks;
-  const int64_t tile = block.Take(CeilDiv(conv.problem.out_pixels(), kBlockItems));
-  const int64_t image = block.rest;
+  const int64_t tile = block.rest;
 
   float sums[kValues] = {};
   const int32_t chunk = first_chunk + threadIdx.x % kLineChunks;
   if (chunk < segments.all_chunks()) {
-    const OutputPixel pixel = conv.template PixelOf<kBlockItems>(tile, threadIdx.x / kLineChunks);
-    const Chunk* source = conv.framed.Image(image) + chunk;
+    const PixelTaps<T> taps(conv,
+                            conv.template PixelOf<kBlockItems>(tile, threadIdx.x / kLineChunks));
+    const int32_t offset_group = chunk / segments.chunks;
     const Chunk* weights = conv.weights + chunk;
-    for (int32_t tap = 0; tap < conv.problem.layer.taps(); ++tap) {
-      const FramedSample place = conv.LocateTap(image, pixel, chunk / segments.chunks, tap);
+    const int32_t last_tap = conv.problem.layer.taps() - 1;
+    auto inputs = taps.Read(conv, offset_group, 0);
+    for (int32_t tap = 0; tap <= last_tap; ++tap) {
+      const FramedSample place = taps.Locate(conv, tap, inputs);
+      inputs = taps.Read(conv, offset_group, Min(tap + 1, last_tap));
       float sample[kValues];
-      Blend<T>(conv.framed.Gather(source, place.pixel), WeightsOf(place), sample);
+      Blend<T>(conv.framed.Gather(conv.framed.At(taps.image(), 0, place.pixel) + chunk),
+               WeightsOf(place), sample);
       ORTDEFORM_UNROLL
       for (int input = 0; input < kWidth; ++input, weights += segments.all_chunks()) {
         const Chunk row = LoadReadOnly(weights);
@@ -61,8 +65,8 @@ __global__ void __launch_bounds__(kThreads, 3) ConvolveDirect(const ConvArgument
   ORTDEFORM_UNROLL
   for (int i = 0; i < kValues; ++i) {
     const int64_t channel = outputs.first + i;
-    if (i < outputs.count && pixel.index >= 0) {
-      conv.output.Store(conv.output.Index(image, channel, pixel.index), channel, sums[i]);
+    if (i < outputs.count && pixel.exists) {
+      conv.output.Store(conv.output.Index(pixel.image, channel, pixel.index), channel, sums[i]);
     }
   }
 }
@@ -79,12 +83,10 @@ struct DirectConv {
     return Segments::Of<T>(layer.in_channels, layer.offset_group_inputs());
   }
 
-  static int64_t PackedChunks(const ConvLayer& layer) {
-    return layer.taps() * layer.group_inputs() * SegmentsOf(layer).all_chunks();
-  }
-
-  static void Pack(const Context& context, const PackArguments<T>& pack) {
-    Launch(PackDirect<T>, context, CeilDiv(pack.chunks, kThreads), 0, pack);
+  static Buffer<std::byte> Pack(Context& context, const PackArguments<T>& pack) {
+    const int64_t chunks =
+        pack.layer.taps() * pack.layer.group_inputs() * pack.segments.all_chunks();
+    return PackWith(PackDirect<T>, context, chunks, pack);
   }
 
   template <int kWidth = kChunkValues<T>>
@@ -92,7 +94,7 @@ struct DirectConv {
     if constexpr (kWidth > 1) {
       if (conv.problem.layer.group_inputs() < kWidth) return Run<kWidth / 2>(context, conv);
     }
-    const int64_t tiles = conv.problem.map.batch * CeilDiv(conv.problem.out_pixels(), kBlockItems);
+    const int64_t tiles = CeilDiv(conv.all_pixels(), kBlockItems);
     Launch(ConvolveDirect<T, kWidth>, context, tiles * conv.segments.lines(),
            sizeof(ResultExchange<T>), conv);
   }

@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "cuda/conv/gemm_kernel.h"
+#include "cuda/conv/tiles.h"
 
 namespace ortdeform::cuda {
 
@@ -14,29 +15,32 @@ struct GemmPackArguments : PackArguments<T> {
   Schedule schedule;
 };
 
+// Chunks past the schedule's own are a second copy, rounded to TF32.
 template <class T>
 __global__ void __launch_bounds__(kThreads) PackGemm(const GemmPackArguments<T> pack) {
   if (GlobalThread() >= pack.chunks) return;
   const ConvLayer& layer = pack.layer;
+  const Schedule& schedule = pack.schedule;
   Unravel<int64_t> index{GlobalThread()};
-  const int32_t column = index.Take(kLineChunks), output = index.Take(layer.group_outputs());
-  const int32_t stage = index.Take(pack.schedule.stages);
-  const int64_t filter = (index.rest * layer.group_outputs() + output) * layer.group_inputs();
+  const int32_t place = index.Take(kLineChunks), row = index.Take(schedule.outputs);
+  const int32_t column = index.Take(schedule.stages) * kLineChunks + Swizzled(row, place);
+  const int32_t group = index.Take(schedule.groups);
 
-  const Schedule::Round round = pack.schedule.RoundOf(stage);
-  const Schedule::Source source = pack.schedule.SourceOf(round, stage, column);
-  Unravel<int32_t> slot{round.first_slot + source.slot};
-  const int32_t tap = slot.Take(layer.taps());
-  const auto inputs =
-      pack.segments.template ChannelsOf<T>(slot.rest * pack.segments.chunks + source.chunk);
+  const Schedule::Source source = schedule.SourceOf(group, schedule.PieceOf(column));
+  const auto inputs = pack.segments.template ChannelsOf<T>(source.slab * pack.segments.slab_chunks +
+                                                           schedule.ChunkOf(column));
+  const int64_t output = int64_t{group} * schedule.outputs + row, width = layer.group_inputs();
+  const int64_t input = inputs.first - output / layer.group_outputs() * width;
+  const bool exists = source.exists && input >= 0 && input < width;
   float values[kChunkValues<T>] = {};
   ORTDEFORM_UNROLL
   for (int i = 0; i < kChunkValues<T>; ++i) {
-    if (source.exists && i < inputs.count) {
-      values[i] = float(pack.weights[(filter + inputs.first + i) * layer.taps() + tap]);
+    if (exists && i < inputs.count) {
+      values[i] = float(pack.weights[(output * width + input + i) * layer.taps() + source.tap]);
     }
   }
-  pack.packed[GlobalThread()] = ToChunk<T>(values);
+  const Chunk chunk = ToChunk<T>(values);
+  pack.packed[GlobalThread()] = index.rest == 0 ? chunk : RoundToTf32(chunk);
 }
 
 // Adds in a fixed order, where atomics would give a different result in each run.
@@ -46,7 +50,7 @@ __global__ void __launch_bounds__(kThreads) AddSplits(const GemmArguments<T> gem
   const int64_t index = GlobalThread(), count = problem.out_elements();
   if (index >= count) return;
   float sum = 0.0f;
-  for (int32_t split = 0; split < gemm.splits; ++split) {
+  for (int32_t split = 0; split < gemm.splits.value(); ++split) {
     sum += gemm.partial_sums[split * count + index];
   }
   gemm.conv.output.Store(index, index / problem.out_pixels() % problem.layer.out_channels, sum);
@@ -55,63 +59,93 @@ __global__ void __launch_bounds__(kThreads) AddSplits(const GemmArguments<T> gem
 template <class T>
 class GemmConv {
  public:
-  // A segment lies within one group and one offset group.
+  // A segment lies within one group, or bundle, and one offset group.
   static Segments SegmentsOf(const ConvLayer& layer) {
-    return Segments::Of<T>(layer.in_channels,
-                           std::gcd(layer.group_inputs(), layer.offset_group_inputs()));
+    const int64_t width = layer.group_inputs() * GroupsToABundle<T>(layer);
+    return Segments::Of<T>(layer.in_channels, std::gcd(width, layer.offset_group_inputs()))
+        .InSlabs();
   }
 
-  static int64_t PackedChunks(const ConvLayer& layer) {
-    return layer.out_channels * Schedule(layer, SegmentsOf(layer)).stages * kLineChunks;
+  // Only a run knows whether it may use TF32, so float32 weights are packed in both forms.
+  static Buffer<std::byte> Pack(Context& context, const PackArguments<T>& pack) {
+    const Schedule schedule = ScheduleOf(pack.layer);
+    const int forms = std::is_same_v<T, float> && TraitsOf(context.device).has_tf32 ? 2 : 1;
+    return PackWith(PackGemm<T>, context, forms * schedule.all_chunks(),
+                    GemmPackArguments<T>{pack, schedule});
   }
 
-  static void Pack(const Context& context, const PackArguments<T>& pack) {
-    Launch(PackGemm<T>, context, CeilDiv(pack.chunks, kThreads), 0,
-           GemmPackArguments<T>{pack, Schedule(pack.layer, pack.segments)});
-  }
-
-  static void Run(Context& context, const ConvArguments<T>& conv) {
+  static void Run(Context& context, ConvArguments<T> conv) {
     const DeviceTraits device = TraitsOf(context.device);
+    const Schedule schedule = ScheduleOf(conv.problem.layer);
     if constexpr (std::is_same_v<T, Half>) {
-      RunTiles<Math::kFloat16>(context, device, conv);
+      RunWith<Math::kFloat16>(context, device, conv, schedule);
     } else if (context.allows_tf32 && device.has_tf32) {
-      RunTiles<Math::kTf32>(context, device, conv);
+      conv.weights += schedule.all_chunks();
+      RunWith<Math::kTf32>(context, device, conv, schedule);
     } else {
-      RunTiles<Math::kFloat32>(context, device, conv);
+      RunWith<Math::kFloat32>(context, device, conv, schedule);
     }
   }
 
  private:
-  // A wide tile samples each pixel fewer times. It gives way to a narrower one if half of it would
-  // be empty, if it does not fit, or (the widest only) if it would leave multiprocessors idle.
-  template <Math kMath, int kTileChannels = 256>
-  static void RunTiles(Context& context, const DeviceTraits& device, const ConvArguments<T>& conv) {
-    const ConvProblem& problem = conv.problem;
-    constexpr int kSharedBytes = sizeof(GemmMemory<kTileChannels>);
-    const int64_t outputs = problem.layer.group_outputs();
-    const int64_t blocks = problem.map.batch * CeilDiv(problem.out_pixels(), kTilePixels) *
-                           problem.layer.groups * CeilDiv(outputs, kTileChannels);
-    const bool fills_device = blocks >= device.multiprocessors;
-    if constexpr (kTileChannels > kChannelWarps * kFragmentChannels) {
-      if (outputs <= kTileChannels / 2 || kSharedBytes > device.shared_bytes ||
-          (kTileChannels > 128 && !fills_device)) {
-        return RunTiles<kMath, kTileChannels / 2>(context, device, conv);
+  static Schedule ScheduleOf(const ConvLayer& layer) {
+    return {layer, SegmentsOf(layer), GroupsToABundle<T>(layer)};
+  }
+
+  template <Math kMath>
+  static Tiling FastestTiling(const DeviceTraits& device, const Schedule& schedule,
+                              int64_t pixels) {
+    constexpr int kMostSplits = 36;
+    Tiling fastest{};
+    double least = INFINITY;
+    ForEachTile<T, kMath>(schedule, [&](auto tile) {
+      using Tile = decltype(tile);
+      constexpr int kSharedBytes = sizeof(GemmMemory<T, Tile>);
+      if (kSharedBytes > device.shared_bytes) return;
+      for (int splits = 1; splits <= std::min(schedule.stages, kMostSplits); ++splits) {
+        const double time =
+            EstimateNanoseconds<kMath, Tile>(device, kSharedBytes, schedule, pixels, splits);
+        if (time < least) least = time, fastest = {Tile::kPixels, Tile::kChannels, splits};
       }
-    }
+    });
+    return fastest;
+  }
 
-    // A small map fills the device by splitting the depth, in parts long enough to overlap.
-    constexpr int kMinStages = 3;
-    const Schedule schedule(problem.layer, conv.segments);
-    const int64_t wanted = fills_device ? 1 : 2 * device.multiprocessors / blocks;
-    const auto splits =
-        static_cast<int32_t>(std::clamp<int64_t>(schedule.stages / kMinStages, 1, wanted));
+  template <Math kMath>
+  static void RunWith(Context& context, const DeviceTraits& device, const ConvArguments<T>& conv,
+                      const Schedule& schedule) {
+    const Tiling tiling = context.forced_tiling
+                              ? *context.forced_tiling
+                              : FastestTiling<kMath>(device, schedule, conv.all_pixels());
+    bool has_run = false;
+    ForEachTile<T, kMath>(schedule, [&](auto tile) {
+      using Tile = decltype(tile);
+      if (Tile::kPixels != tiling.pixels || Tile::kChannels != tiling.channels) return;
+      ExpectWithin("the tile's shared memory", sizeof(GemmMemory<T, Tile>), 1, device.shared_bytes);
+      ExpectWithin("the number of splits", tiling.splits, 1, schedule.stages);
+      RunTiles<kMath, Tile>(context, conv, schedule, tiling.splits);
+      has_run = true;
+    });
+    if (!has_run) Refuse("the layer has no tile of ", tiling.pixels, " by ", tiling.channels);
+  }
+
+  template <Math kMath, class Tile>
+  static void RunTiles(Context& context, const ConvArguments<T>& conv, const Schedule& schedule,
+                       int32_t splits) {
+    const int64_t elements = conv.problem.out_elements();
     Buffer<float> partial_sums;
-    if (splits > 1) partial_sums = Allocate<float>(context, splits * problem.out_elements());
-
-    const GemmArguments<T> gemm{conv, schedule, splits, partial_sums.get()};
-    Launch(ConvolveGemm<T, kMath, kTileChannels>, context, blocks * splits, kSharedBytes, gemm);
-    if (splits > 1)
-      Launch(AddSplits<T>, context, CeilDiv(problem.out_elements(), kThreads), 0, gemm);
+    if (splits > 1) partial_sums = Allocate<float>(context, splits * elements);
+    const int64_t channel_tiles = CeilDiv(schedule.outputs, Tile::kChannels);
+    const int64_t tiles = Tile::CountFor(schedule, conv.all_pixels());
+    const GemmArguments<T> gemm{conv,
+                                schedule,
+                                Divisor(channel_tiles),
+                                Divisor(splits),
+                                Divisor(schedule.groups),
+                                partial_sums.get()};
+    Launch(ConvolveGemm<T, kMath, Tile>, context, tiles * splits, sizeof(GemmMemory<T, Tile>),
+           gemm);
+    if (splits > 1) Launch(AddSplits<T>, context, CeilDiv(elements, kThreads), 0, gemm);
   }
 };
 

@@ -1,219 +1,169 @@
 // The general convolution, as one implicit matrix product.
 //
-// A block makes 64 pixels of up to 256 output channels. In each stage it starts loading the next
-// samples and weights, multiplies the last ones meanwhile, and then blends the new samples into
-// shared memory. The column matrix never reaches global memory.
+// A block makes a tile of pixels and output channels. While it multiplies one stage, it copies the
+// weights of the next, blends that one's samples into shared memory, and starts to gather those of
+// the stage after. The column matrix never reaches global memory.
 #pragma once
 
-#include "cuda/conv/schedule.h"
-#include "cuda/conv/taps.h"
-#include "cuda/conv/warp_product.h"
+#include "cuda/conv/tile_sampler.h"
 
 namespace ortdeform::cuda {
 
-inline constexpr int kTilePixels = 64;
-inline constexpr int kPixelWarps = kTilePixels / kWarpLanes;
-inline constexpr int kChannelWarps = kWarps / kPixelWarps;
-inline constexpr int kPixelsPerThread = kTilePixels / kBlockItems;
-
 template <class T>
 struct GemmArguments {
-  ConvArguments<T> conv;  // Its weights are [group][stage][output channel][chunk].
+  ConvArguments<T> conv;  // Its weights are [group][stage][output channel][swizzled chunk].
   Schedule schedule;
   // With several splits, each takes some of the stages and leaves its sums in `partial_sums`.
-  int32_t splits;
+  Divisor channel_tiles, splits, groups;
   float* partial_sums;
 };
 
-template <int kTileChannels>
+template <class T, class Tile>
 struct GemmMemory {
-  union {
-    struct {
-      Operand<kTileChannels> weights[2];
-      Operand<kTilePixels> samples[2];
-    } operands;
-    // The padding spreads a fragment's writes over the banks.
-    float results[kWarps][kFragmentChannels][kWarpLanes + 8];
-  };
-
-  // Kept here rather than in registers, which the sums and the samples in flight need.
-  OutputPixel pixels[kTilePixels];
-  int32_t image, group, split, first_channel;
-
-  CornerWeights corner_weights[kMaxRoundSlots][kTilePixels];
-  int32_t frame_pixels[kMaxRoundSlots][kTilePixels];
-  int32_t first_chunks[kMaxRoundSlots];
+  Operand<Tile::kChannels> weights[2];
+  Operand<Tile::kPixels> samples[2];
+  typename TileSampler<T, Tile::kPixels>::Memory sampler;
+  int64_t output_indices[Tile::kPixels];  // In the tile's first channel, or -1.
+  float bias[Tile::kChannels];
+  BlockCopier copier;
 };
 
-template <class T, Math kMath, int kTileChannels>
+template <class T, Math kMath, class Tile, class Product>
 class GemmBlock {
  public:
   __device__ explicit GemmBlock(const GemmArguments<T>& arguments)
       : arguments_(arguments), conv_(arguments.conv), schedule_(arguments.schedule) {
-    const ConvLayer& layer = conv_.problem.layer;
     Unravel<uint32_t> block{blockIdx.x};
-    const int32_t first_channel =
-        block.Take(CeilDiv(schedule_.outputs, kTileChannels)) * kTileChannels;
-    const int32_t split = block.Take(arguments.splits), group = block.Take(layer.groups);
-    const int32_t tile = block.Take(CeilDiv(conv_.problem.out_pixels(), kTilePixels));
-    const int32_t image = block.rest;
-
-    channels_ = Min(kTileChannels, schedule_.outputs - first_channel);
-    first_stage_ = int64_t{schedule_.stages} * split / arguments.splits;
-    end_stage_ = int64_t{schedule_.stages} * (split + 1) / arguments.splits;
-    const int64_t first_row = int64_t{group} * schedule_.stages * schedule_.outputs + first_channel;
-    weights_ = conv_.weights + first_row * kLineChunks;
-    framed_ = conv_.framed.Image(image);
-
-    auto& memory = Memory();
-    if (threadIdx.x < kTilePixels)
-      memory.pixels[Item()] = conv_.template PixelOf<kTilePixels>(tile, Item());
-    if (threadIdx.x == 0) {
-      memory.image = image, memory.group = group, memory.split = split;
-      memory.first_channel = first_channel;
-    }
-    __syncthreads();
+    first_output_ = block.Take(arguments.channel_tiles) * Tile::kChannels;
+    split_ = block.Take(arguments.splits);
+    group_ = block.Take(arguments.groups);
+    tile_ = block.rest;
+    channels_ = Min(Tile::kChannels, schedule_.outputs - first_output_);
   }
 
   __device__ void Run() {
-    for (int32_t stage = first_stage_; stage < end_stage_;) {
-      const Schedule::Round round = schedule_.RoundOf(stage);
-      LocateRound(round);
+    auto& memory = Memory();
+    const int32_t first_stage = FirstStageOf(split_),
+                  steps = FirstStageOf(split_ + 1) - first_stage;
+    const OutputPixel pixel = conv_.template PixelOf<Tile::kPixels>(tile_, Sampler::Item());
+    Sampler sampler(conv_, schedule_, memory.sampler, pixel, group_, first_stage);
+    memory.copier.Prepare();
+    __syncthreads();
+
+    const Chunk* weights =
+        conv_.weights + first_output_ * kLineChunks +
+        (int64_t{group_} * schedule_.stages + first_stage) * schedule_.stage_chunks();
+    // Rows past the tile's channels keep whatever they held: their sums are never stored.
+    const auto start_weights = [&](int32_t step) {
+      memory.copier.Start(memory.weights[step & 1].chunks[0],
+                          weights + step * schedule_.stage_chunks(), channels_ * kLineChunks);
+    };
+    const auto finish_operands = [&](int32_t step) {
+      sampler.template Finish<kMath>(step, memory.samples[step & 1]);
+      PublishToWarpgroups();
+      if (step + 1 < steps) sampler.Start(step + 1);
+      memory.copier.Wait(step);
+    };
+
+    start_weights(0);
+    PrepareToStore(pixel);
+    sampler.Start(0);
+    finish_operands(0);
+    for (int32_t step = 0; step < steps; ++step) {
       __syncthreads();
-      for (; stage < Min(round.end_stage, end_stage_); ++stage) {
-        const Schedule::Source source = schedule_.SourceOf(round, stage, Column());
-        Corners corners[kPixelsPerThread];
-        StartWeights(stage);
-        StartSamples(source, corners);
-        if (stage > first_stage_) Multiply(stage - 1);
-        __syncwarp();  // Or the compiler blends first, and waits for the samples with idle cores.
-        FinishSamples(stage, source, corners);
-        WaitForCopies();
-        __syncthreads();
-      }
+      if (step + 1 < steps) start_weights(step + 1);
+      product_.Start(memory.samples[step & 1], memory.weights[step & 1], OwnColumns());
+      if (step + 1 < steps) finish_operands(step + 1);
+      product_.Finish();
     }
-    Multiply(end_stage_ - 1);
-    __syncthreads();  // The results overwrite the operands.
-    StoreResults();
+    StoreSums();
   }
 
  private:
-  static constexpr int kWarpChannels = kTileChannels / kChannelWarps;
-  static constexpr int kFragments = kWarpChannels / kFragmentChannels;
-  using Product = WarpProduct<kMath, kFragments>;
+  using Sampler = TileSampler<T, Tile::kPixels>;
 
-  static __device__ GemmMemory<kTileChannels>& Memory() {
-    return SharedMemory<GemmMemory<kTileChannels>>();
+  static __device__ GemmMemory<T, Tile>& Memory() { return SharedMemory<GemmMemory<T, Tile>>(); }
+
+  // The first splits take a stage more than the others.
+  __device__ int32_t FirstStageOf(int32_t split) const {
+    Unravel<int32_t> stages{schedule_.stages};
+    const int32_t spare = stages.Take(arguments_.splits);
+    return split * stages.rest + Min(split, spare);
   }
-  // While loading, a thread has one column of every 32nd row.
-  static __device__ int Column() { return threadIdx.x % kLineChunks; }
-  static __device__ int Row(int pass) { return pass * kBlockItems + threadIdx.x / kLineChunks; }
-  static __device__ int WarpChannel() { return threadIdx.x / kTilePixels * kWarpChannels; }
-  // While locating and storing, it has one pixel, which is also among its warp's 32.
-  static __device__ int Item() { return threadIdx.x % kTilePixels; }
 
-  __device__ void LocateRound(const Schedule::Round& round) const {
-    const ConvLayer& layer = conv_.problem.layer;
-    const OutputPixel pixel = Memory().pixels[Item()];
-    for (int i = threadIdx.x / kTilePixels; i < round.slots; i += kThreads / kTilePixels) {
-      Unravel<uint32_t> slot{static_cast<uint32_t>(round.first_slot + i)};
-      const int32_t tap = slot.Take(layer.taps());
-      const int32_t segment = Memory().group * schedule_.group_segments + slot.rest;
-      const FramedSample place =
-          conv_.LocateTap(Memory().image, pixel, segment / schedule_.offset_group_segments, tap);
-      if (Item() == 0) Memory().first_chunks[i] = segment * schedule_.segment_chunks;
-      Memory().frame_pixels[i][Item()] = place.pixel;
-      Memory().corner_weights[i][Item()] = WeightsOf(place);
+  __device__ Columns OwnColumns() const {
+    if (!Tile::kIsBundle) return {};
+    const int count = schedule_.bundled_groups == 2 ? kLineChunks / 2 : kLineChunks / 4;
+    return {Warp() % kChannelWarps * (kLineChunks / kChannelWarps) & -count, count};
+  }
+
+  __device__ void PrepareToStore(const OutputPixel& pixel) const {
+    const int32_t first_channel = group_ * schedule_.outputs + first_output_;
+    if (Lane() < Tile::kPixels / kWarps) {
+      Memory().output_indices[Sampler::Item()] =
+          pixel.exists ? conv_.output.Index(pixel.image, first_channel, pixel.index) : -1;
+    }
+    if (static_cast<int>(threadIdx.x) < channels_) {
+      Memory().bias[threadIdx.x] = conv_.output.BiasOf(first_channel + threadIdx.x);
     }
   }
 
-  // Rows past the tile's channels keep whatever they held: their sums are never stored.
-  __device__ void StartWeights(int32_t stage) const {
-    const Chunk* source = weights_ + int64_t{stage} * schedule_.outputs * kLineChunks + threadIdx.x;
-    ORTDEFORM_UNROLL
-    for (int pass = 0; pass < kTileChannels / kBlockItems; ++pass) {
-      if (Row(pass) < channels_) {
-        CopyAsync(&Memory().operands.weights[stage & 1].At(Row(pass), Column()),
-                  source + pass * kThreads);
-      }
+  __device__ void StoreSums() const {
+    if (arguments_.partial_sums) {
+      Store(arguments_.partial_sums + split_ * conv_.problem.out_elements(),
+            [](float sum, int) { return sum; });
+    } else {
+      Store(conv_.output.values, [&](float sum, int channel) {
+        return conv_.output.Finish(sum, Memory().bias[channel]);
+      });
     }
   }
 
-  // A source that does not exist reads the frame's corner, which is zeros.
-  __device__ void StartSamples(const Schedule::Source& source,
-                               Corners (&corners)[kPixelsPerThread]) const {
-    const int32_t chunk = Memory().first_chunks[source.slot];
-    const Chunk* first = framed_ + (source.exists ? chunk + source.chunk : 0);
+  template <class Value, class Finish>
+  __device__ void Store(Value* target, Finish finish) const {
+    int64_t indices[Product::kThreadPixels];
     ORTDEFORM_UNROLL
-    for (int pass = 0; pass < kPixelsPerThread; ++pass) {
-      const int32_t pixel = Memory().frame_pixels[source.slot][Row(pass)];
-      corners[pass] = conv_.framed.Gather(first, source.exists ? pixel : 0);
+    for (int p = 0; p < Product::kThreadPixels; ++p) {
+      indices[p] = Memory().output_indices[product_.PixelOf(p)];
     }
-  }
-
-  __device__ void FinishSamples(int32_t stage, const Schedule::Source& source,
-                                const Corners (&corners)[kPixelsPerThread]) const {
     ORTDEFORM_UNROLL
-    for (int pass = 0; pass < kPixelsPerThread; ++pass) {
-      float sample[kChunkValues<T>];
-      const CornerWeights weights = Memory().corner_weights[source.slot][Row(pass)];
-      Blend<T>(corners[pass], weights, sample);
-      const Chunk chunk = ToChunk<T>(sample);
-      Memory().operands.samples[stage & 1].At(Row(pass), Column()) =
-          kMath == Math::kTf32 ? RoundToTf32(chunk) : chunk;
-    }
-  }
-
-  __device__ void Multiply(int32_t stage) {
-    if (WarpChannel() >= channels_) return;
-    product_.Add(Memory().operands.weights[stage & 1], WarpChannel(),
-                 Memory().operands.samples[stage & 1], Item() / kWarpLanes * kWarpLanes);
-  }
-
-  // Each warp passes its fragments through shared memory, so that lanes store along rows.
-  __device__ void StoreResults() const {
-    auto& results = Memory().results[threadIdx.x / kWarpLanes];
-    const ConvProblem& problem = conv_.problem;
-    const OutputPixel pixel = Memory().pixels[Item()];
-    const int64_t split_start = Memory().split * problem.out_elements();
-    ORTDEFORM_UNROLL
-    for (int m = 0; m < kFragments; ++m) {
+    for (int c = 0; c < Product::kThreadChannels; ++c) {
+      const int channel = product_.ChannelOf(c);
       ORTDEFORM_UNROLL
-      for (int i = 0; i < 4 * kPixelFragments; ++i) {
-        results[Product::ChannelOf(i % 4)][Product::PixelOf(i / 4, i % 4)] =
-            product_.sums[m][i / 4][i % 4];
-      }
-      __syncwarp();
-      const int first = WarpChannel() + m * kFragmentChannels;
-      const int rows = pixel.index < 0 ? 0 : Min(kFragmentChannels, channels_ - first);
-      for (int row = 0; row < rows; ++row) {
-        const int32_t channel =
-            Memory().group * schedule_.outputs + Memory().first_channel + first + row;
-        const int64_t index = conv_.output.Index(Memory().image, channel, pixel.index);
-        const float sum = results[row][threadIdx.x % kWarpLanes];
-        if (arguments_.splits > 1) {
-          arguments_.partial_sums[split_start + index] = sum;
-        } else {
-          conv_.output.Store(index, channel, sum);
+      for (int p = 0; p < Product::kThreadPixels; ++p) {
+        const Value value = finish(product_.Sum(p, c), channel);
+        if (channel < channels_ && indices[p] >= 0) {
+          target[indices[p] + channel * conv_.output.pixels] = value;
         }
       }
-      __syncwarp();
     }
   }
 
   const GemmArguments<T>& arguments_;
   const ConvArguments<T>& conv_;
   const Schedule& schedule_;
-  const Chunk *weights_, *framed_;
-  int32_t channels_, first_stage_, end_stage_;
+  int32_t first_output_, split_, group_, tile_, channels_;
   Product product_;
 };
 
-// The widest tile has too many sums for two blocks to share a multiprocessor's registers.
-template <class T, Math kMath, int kTileChannels>
-__global__ void __launch_bounds__(kThreads, kTileChannels > 128 ? 1 : kLargeBlocksPerMultiprocessor)
+// Only a warpgroup's product leaves registers for a second block of the widest tiles.
+template <class T, Math kMath, class Tile>
+__global__ void __launch_bounds__(kThreads,
+                                  Tile::kChannels < 256 || HasWarpgroups() ? Tile::kBlocks : 1)
     ConvolveGemm(const __grid_constant__ GemmArguments<T> arguments) {
-  GemmBlock<T, kMath, kTileChannels>(arguments).Run();
+  constexpr int kPixels = Tile::kPixels, kChannels = Tile::kChannels;
+  if constexpr (!FitsSharedMemory(sizeof(GemmMemory<T, Tile>))) {
+    return;
+  } else if constexpr (kMath == Math::kFloat32) {
+    GemmBlock<T, kMath, Tile, ExactProduct<kPixels, kChannels>>(arguments).Run();
+  } else {
+    if constexpr (!Tile::kIsBundle) {
+      if (HasWarpgroups()) {
+        return GemmBlock<T, kMath, Tile, WarpgroupProduct<T, kPixels, kChannels>>(arguments).Run();
+      }
+    }
+    GemmBlock<T, kMath, Tile, WarpProduct<T, kPixels, kChannels>>(arguments).Run();
+  }
 }
 
 }  // namespace ortdeform::cuda

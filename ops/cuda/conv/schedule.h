@@ -1,63 +1,64 @@
 // The order in which the matrix product walks one group's taps and channels. Packing and sampling
 // both follow it.
 //
-// A slot is one tap of one segment: all channels with the same coordinates. A round locates a few
-// slots once, and then takes all their channels in stages of one line for each pixel. Slots vary
-// faster than lines of channels, so that a round's taps find one another's lines in the L1 cache.
+// A piece is one tap of one slab, and a stage is as many pieces as make a line for each pixel. Taps
+// vary faster than slabs, so that they find one another's pixels in the L1 cache.
 #pragma once
 
+#include "core/deform_conv.h"
 #include "cuda/channels_last.h"
 
 namespace ortdeform::cuda {
 
-inline constexpr int kMaxRoundSlots = 9;  // A whole 3 x 3 kernel.
+// Groups that fill half or a quarter of a line are bundled: a line of them is sampled as one group,
+// and each warp multiplies only its own group's columns.
+template <class T>
+int32_t GroupsToABundle(const ConvLayer& layer) {
+  constexpr int64_t kLine = kLineChunks * kChunkValues<T>;
+  const int64_t width = layer.group_inputs();
+  const bool suits = width == layer.group_outputs() && (2 * width == kLine || 4 * width == kLine) &&
+                     layer.offset_group_inputs() % kLine == 0;
+  return suits ? static_cast<int32_t>(kLine / width) : 1;
+}
 
 struct Schedule {
-  int32_t outputs;  // Of one group.
-  int32_t segment_chunks, group_segments, offset_group_segments, slots;
-  int32_t round_slots, round_stages, stages;
-  int32_t piece_shift;  // A slot gives 2^piece_shift neighbouring chunks at a time.
+  int32_t bundled_groups;
+  int32_t groups, outputs, slabs, pieces,
+      stages;              // A bundle counts as one group. The rest are its.
+  int32_t slab_shift = 0;  // A slab has 2^slab_shift chunks.
+  Divisor taps, offset_group_slabs;
 
-  Schedule(const ConvLayer& layer, const Segments& segments)
-      : outputs(static_cast<int32_t>(layer.group_outputs())),
-        segment_chunks(segments.chunks),
-        group_segments(static_cast<int32_t>(segments.count / layer.groups)),
-        offset_group_segments(static_cast<int32_t>(segments.count / layer.offset_groups)),
-        slots(static_cast<int32_t>(int64_t{group_segments} * layer.taps())) {
-    ExpectWithin("the depth of W", int64_t{segment_chunks} * group_segments * layer.taps(), 1,
-                 1 << 30);
-    for (piece_shift = 3; segment_chunks % (1 << piece_shift) != 0;) --piece_shift;
-    // Either way, a whole round is a whole number of stages.
-    round_slots = segment_chunks % kLineChunks == 0 ? kMaxRoundSlots : kLineChunks;
-    round_stages = round_slots * segment_chunks / kLineChunks;
-    stages = static_cast<int32_t>(CeilDiv(slots * segment_chunks, kLineChunks));
+  Schedule(const ConvLayer& layer, const Segments& segments, int32_t groups_to_a_bundle)
+      : bundled_groups(groups_to_a_bundle),
+        groups(static_cast<int32_t>(layer.groups / bundled_groups)),
+        outputs(static_cast<int32_t>(layer.out_channels / groups)),
+        slabs(segments.slabs() / groups),
+        taps(layer.taps()),
+        offset_group_slabs(segments.slabs() / layer.offset_groups) {
+    const int64_t depth = int64_t{slabs} * segments.slab_chunks * layer.taps();
+    ExpectWithin("the depth of W", depth, 1, 1 << 30);
+    pieces = slabs * layer.taps();
+    stages = static_cast<int32_t>(CeilDiv(depth, kLineChunks));
+    while (1 << slab_shift < segments.slab_chunks) ++slab_shift;
   }
 
-  struct Round {
-    int32_t first_slot, slots, first_stage, end_stage;
-    uint32_t slots_reciprocal;  // Times 2^31: a division in each stage would cost 30 instructions.
-  };
+  // Chunks of packed weights.
+  ORTDEFORM_HOST_DEVICE int64_t stage_chunks() const { return int64_t{outputs} * kLineChunks; }
+  ORTDEFORM_HOST_DEVICE int64_t all_chunks() const { return stage_chunks() * stages * groups; }
 
-  __device__ Round RoundOf(int32_t stage) const {
-    const int32_t round = stage / round_stages, first_slot = round * round_slots;
-    const int32_t count = Min(round_slots, slots - first_slot);
-    return {first_slot, count, round * round_stages, Min((round + 1) * round_stages, stages),
-            0x7fffffffu / count + 1};
-  }
+  // Of a column that is counted through all stages.
+  __device__ int32_t PieceOf(int32_t column) const { return column >> slab_shift; }
+  __device__ int32_t ChunkOf(int32_t column) const { return column & ((1 << slab_shift) - 1); }
 
   struct Source {
-    int32_t slot;   // Within the round.
-    int32_t chunk;  // Within the slot's segment.
-    bool exists;    // The last stage can be ragged.
+    int32_t slab, tap;
+    bool exists;  // The last stage can be ragged, and then repeats the last piece.
   };
 
-  __device__ Source SourceOf(const Round& round, int32_t stage, int32_t column) const {
-    const uint32_t number = (stage - round.first_stage) * kLineChunks + column;
-    const uint32_t piece = number >> piece_shift;
-    const auto turn = static_cast<uint32_t>(uint64_t{piece} * round.slots_reciprocal >> 31);
-    const int32_t slot = piece - turn * round.slots;
-    const int32_t chunk = (turn << piece_shift) + (number & ((1 << piece_shift) - 1));
-    return {slot, chunk, chunk < segment_chunks};
+  __device__ Source SourceOf(int32_t group, int32_t piece) const {
+    Unravel<int32_t> number{Min(piece, pieces - 1)};
+    const int32_t tap = number.Take(taps);
+    return {group * slabs + number.rest, tap, piece < pieces};
   }
 };
 

@@ -24,7 +24,7 @@ struct alignas(16) Chunk {
 struct Index {
   uint32_t x;
 };
-extern Index threadIdx, blockIdx;
+extern Index threadIdx, blockIdx, blockDim;
 
 template <class To, class From>
 To BitCast(From from) {
@@ -35,7 +35,11 @@ To BitCast(From from) {
 
 inline float __uint_as_float(uint32_t bits) { return BitCast<float>(bits); }
 inline uint32_t __float_as_uint(float value) { return BitCast<uint32_t>(value); }
-inline Chunk LoadReadOnly(const Chunk* global) { return *global; }
+
+template <class T>
+T LoadReadOnly(const T* global) {
+  return *global;
+}
 
 // scheduler.cc
 void RunGrid(uint32_t blocks, uint32_t threads, int shared_bytes,
@@ -52,17 +56,28 @@ void LaunchKernel(void (*kernel)(Arguments), uint32_t blocks, uint32_t threads, 
   RunGrid(blocks, threads, shared_bytes, [&] { kernel(arguments); });
 }
 
+constexpr bool FitsSharedMemory(size_t /*bytes*/) { return true; }  // RunGrid checks that.
+
 template <class T>
 T& SharedMemory() {
   return *static_cast<T*>(shared_memory);
 }
 
-// warp.cc
-uint32_t PackHalves(float low, float high);
-float UnpackHalf(uint32_t word, int index);
-uint32_t RoundToTf32(uint32_t bits);
-Chunk LoadMatrices(const Chunk* shared_row);
-void MultiplyHalves(float (&c)[4], const Chunk& a, uint32_t b0, uint32_t b1);
-void MultiplyTf32(float (&c)[4], const Chunk& a, uint32_t b0, uint32_t b1);
+class BlockCopier {
+ public:
+  void Prepare() {}
+  void Start(Chunk* shared, const Chunk* global, int chunks) {
+    for (int i = threadIdx.x; i < chunks; i += blockDim.x) CopyAsync(shared + i, global + i);
+  }
+  void Wait(int /*number*/) { WaitForCopies(); }
+};
+
+inline uint32_t PackHalves(float low, float high) {
+  return BitCast<uint16_t>(Half(low)) | uint32_t{BitCast<uint16_t>(Half(high))} << 16;
+}
+
+inline float UnpackHalf(uint32_t word, int index) {
+  return BitCast<Half>(static_cast<uint16_t>(word >> (16 * index)));
+}
 
 }  // namespace ortdeform::cuda
