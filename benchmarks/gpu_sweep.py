@@ -40,8 +40,10 @@ def main(
     every_time: Annotated[bool, typer.Option(help="List all tilings, not the best.")] = False,
 ) -> None:
     gpu = Rehearsal() if rehearse else Gpu()
+    given = read_layers(other_layers) if other_layers else layers(rehearse)
+    tiled = [layer for layer in given if layer.group < layer.in_channels]  # Not the depthwise.
     rows, losses = [], []
-    for batch, cases in batches(read_layers(other_layers) if other_layers else layers(rehearse)):
+    for batch, cases in batches(tiled):
         for precision, case in itertools.product(PRECISIONS, cases):
             times = time_tilings(gpu, case, precision)
             chosen = times.pop(None)
