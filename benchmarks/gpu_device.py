@@ -17,6 +17,10 @@ PRECISIONS = {"float32": torch.float32, "TF32": torch.float32, "float16": torch.
 Name = TypeVar("Name")
 
 
+def allow_tf32(allowed: bool) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+
+
 def cpu_kernel(op_type: str, attributes: Mapping[str, Any], *_: object) -> Callable[..., Tensor]:
     run = getattr(_kernels, op_type)(attributes)
     return lambda inputs, tiling=None: torch.from_numpy(

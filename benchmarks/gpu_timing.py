@@ -14,7 +14,7 @@ from torch import Tensor
 import ortdeform
 import ortdeform_torch
 from gpu_cases import Rehearse, batches, layers, poolings, sample_sums
-from gpu_device import PRECISIONS, Gpu, Rehearsal, cpu_kernel
+from gpu_device import PRECISIONS, Gpu, Rehearsal, allow_tf32, cpu_kernel
 from ortdeform.bench.engines import OURS, PLAIN
 from ortdeform.bench.layers import Layer
 from ortdeform.bench.poolings import Pooling
@@ -143,8 +143,7 @@ def main(rehearse: Rehearse = False) -> None:
 
     for batch, cases in batches(layers(rehearse)):
         for precision in PRECISIONS:
-            torch.backends.cuda.matmul.allow_tf32 = precision == "TF32"
-            torch.backends.cudnn.allow_tf32 = precision == "TF32"
+            allow_tf32(precision == "TF32")
             contests = (convolution_contest(gpu, *case, precision) for case in cases)
             compare(gpu, f"Convolution, batch {batch}", precision, contests)
             if gpu.has_sessions():

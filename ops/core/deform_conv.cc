@@ -67,7 +67,8 @@ DeformConv::DeformConv(const Attributes& attributes)
     : window_(attributes, attributes.Int("offset_group", 1, kMaxChannels, 1)),
       mask_in_offset_(attributes.Flag("mask_in_offset")),
       activation_{attributes.Flag("relu")},
-      precision_(attributes.Flag("int8") ? Precision::kInt8 : Precision::kFloat32) {}
+      precision_(attributes.Flag("int8") ? Precision::kInt8 : Precision::kFloat32),
+      trial_(attributes.Int("trial", 0, kMaxWindow, 0)) {}
 
 ConvProblem DeformConv::Validate(const Inputs& inputs) const {
   const auto [layer, map, height, width, no_mask, no_activation] =

@@ -16,7 +16,7 @@ struct ConvAxis {
     return static_cast<float>(position * stride - pad_before);
   }
   ORTDEFORM_HOST_DEVICE float Reach(int32_t tap) const {
-    return static_cast<float>(int64_t{tap} * dilation);
+    return static_cast<float>(tap) * static_cast<float>(dilation);
   }
 };
 
@@ -100,6 +100,8 @@ class DeformConv {
   }
 
   Precision precision() const { return precision_; }
+  // From 1 on, CUDA goes through its tiles by this number, so that small nodes can check them all.
+  int32_t trial() const { return trial_; }
 
   ConvLayer Layer(const Shape& weights) const { return window_.Layer(weights); }
   ConvProblem Validate(const Inputs& inputs) const;
@@ -109,6 +111,7 @@ class DeformConv {
   bool mask_in_offset_;
   Activation activation_;
   Precision precision_;
+  int32_t trial_;
 };
 
 }  // namespace ortdeform

@@ -1,3 +1,5 @@
+#include <future>
+
 #include "cuda/context.h"
 #include "cuda/device.h"
 
@@ -28,9 +30,11 @@ std::string DeviceProblem(int device) {
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
     return "no NVIDIA driver is installed";
   }
+  // On a thread of its own, so that the caller keeps its device.
+  std::future<void> probed =
+      std::async(std::launch::async, [=] { UseDevice(device), TraitsOf(device); });
   try {
-    const DeviceScope scope(device);
-    TraitsOf(device);
+    probed.get();
     return "";
   } catch (const std::runtime_error& error) {
     return error.what();
@@ -41,13 +45,10 @@ void Synchronize(const Context& context) {
   Check(cudaStreamSynchronize(static_cast<cudaStream_t>(context.stream)));
 }
 
-DeviceScope::DeviceScope(int device) : current_(device) {
-  Check(cudaGetDevice(&previous_));
-  if (previous_ != current_) Check(cudaSetDevice(current_));
-}
-
-DeviceScope::~DeviceScope() {
-  if (previous_ != current_) cudaSetDevice(previous_);
+void UseDevice(int device) {
+  int current = 0;
+  Check(cudaGetDevice(&current));
+  if (current != device) Check(cudaSetDevice(device));
 }
 
 }  // namespace ortdeform::cuda

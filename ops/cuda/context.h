@@ -20,7 +20,8 @@ class Context : public Allocator {
   int device = 0;
   void* stream = nullptr;
   bool allows_tf32 = false;
-  std::optional<Tiling> forced_tiling;  // Lets tests and the sweep reach every tile.
+  std::optional<Tiling> forced_tiling;  // Lets tests and the sweep choose a tile by its size.
+  int trial = 0;                        // See DeformConv::trial.
 };
 
 struct DeviceTraits {
@@ -37,15 +38,8 @@ std::string DeviceProblem(int device);
 // Not for use during a run.
 void Synchronize(const Context& context);
 
-// Makes a device the thread's current one, for as long as it lives.
-class DeviceScope {
- public:
-  explicit DeviceScope(int device);
-  DeviceScope(const DeviceScope&) = delete;
-  ~DeviceScope();
-
- private:
-  int previous_, current_;
-};
+// Makes a device the thread's current one, as ONNX Runtime's own kernels do. Going back afterwards
+// would open a context on device 0, which is what a fresh thread reports.
+void UseDevice(int device);
 
 }  // namespace ortdeform::cuda

@@ -27,9 +27,9 @@ Buffer<std::byte> Pack(Context& context, const ConvLayer& layer, const Tensor& w
 
 ConvKernel::ConvKernel(const DeformConv& node, const Inputs& constants,
                        std::unique_ptr<Context> setup)
-    : setup_(std::move(setup)) {
+    : setup_(std::move(setup)), trial_(node.trial()) {
   if (const std::optional<Tensor>& weights = constants[Node::kWeights]) {
-    const DeviceScope scope(setup_->device);
+    UseDevice(setup_->device);
     constant_weights_ = Pack(*setup_, node.Layer(weights->shape), *weights);
     Synchronize(*setup_);  // Runs may then read them from any stream.
   }
@@ -37,7 +37,8 @@ ConvKernel::ConvKernel(const DeformConv& node, const Inputs& constants,
 
 void ConvKernel::Run(Context& context, const ConvProblem& problem, const Inputs& inputs,
                      void* output) const {
-  const DeviceScope scope(context.device);
+  UseDevice(context.device);
+  context.trial = trial_;
   Buffer<std::byte> packed_now;
   if (!constant_weights_) packed_now = Pack(context, problem.layer, *inputs[Node::kWeights]);
   const std::byte* weights = (constant_weights_ ? constant_weights_ : packed_now).get();

@@ -18,6 +18,7 @@ class ConvKernel {
 
  private:
   std::unique_ptr<Context> setup_;
+  int trial_;
   Buffer<std::byte> constant_weights_;
 };
 

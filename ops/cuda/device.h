@@ -50,10 +50,9 @@ __device__ constexpr bool FitsSharedMemory(size_t bytes) {
 #endif
 }
 
-// Aligned as the operands of a warpgroup's product must be.
 template <class T>
 __device__ T& SharedMemory() {
-  extern __shared__ __align__(1024) Chunk shared_memory[];
+  extern __shared__ __align__(128) Chunk shared_memory[];
   return *reinterpret_cast<T*>(shared_memory);
 }
 
@@ -71,56 +70,26 @@ __device__ inline uint32_t SharedAddress(const void* shared) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(shared));
 }
 
-// A whole block's copies into shared memory, one at a time and past the L1 cache. It lives in
-// shared memory itself. All threads make each call, and a barrier follows Prepare and Wait.
-class BlockCopier {
- public:
-  __device__ void Prepare() {
-#if __CUDA_ARCH__ >= 900
-    if (threadIdx.x != 0) return;
-    asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(SharedAddress(&arrivals_)) : "memory");
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-#endif
-  }
-
-  __device__ void Start(Chunk* shared, const Chunk* global, int chunks) {
-#if __CUDA_ARCH__ >= 900
-    if (threadIdx.x != 0) return;
-    asm volatile(
-        "mbarrier.arrive.expect_tx.shared.b64 _, [%3], %2;"
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-            "r"(SharedAddress(shared)),
-        "l"(__cvta_generic_to_global(global)), "r"(chunks * int{sizeof(Chunk)}),
-        "r"(SharedAddress(&arrivals_))
-        : "memory");
-#elif __CUDA_ARCH__ >= 800
-    for (int i = threadIdx.x; i < chunks; i += blockDim.x) {
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(SharedAddress(shared + i)),
-                   "l"(__cvta_generic_to_global(global + i))
-                   : "memory");
-    }
+// Copies every kStep-th chunk before kEnd, past the L1 cache. The copies are complete once this
+// thread has called WaitForCopies.
+template <int kEnd, int kStep>
+__device__ void CopyAsync(Chunk* shared, const Chunk* global) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (kEnd > kStep) CopyAsync<kEnd - kStep, kStep>(shared, global);
+  asm volatile("cp.async.cg.shared.global [%0 + %2], [%1 + %2], 16;" ::"r"(SharedAddress(shared)),
+               "l"(__cvta_generic_to_global(global)), "n"((kEnd - kStep) * int{sizeof(Chunk)})
+               : "memory");
 #else
 #pragma unroll 2  // These pass through registers, and more at a time would spill.
-    for (int i = threadIdx.x; i < chunks; i += blockDim.x) shared[i] = LoadReadOnly(global + i);
+  for (int i = 0; i < kEnd; i += kStep) shared[i] = LoadReadOnly(global + i);
 #endif
-  }
+}
 
-  // `number` counts the copies before this one.
-  __device__ void Wait(int number) {
-#if __CUDA_ARCH__ >= 900
-    asm volatile(
-        "{ .reg .pred done; again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;"
-        "@!done bra again; }" ::"r"(SharedAddress(&arrivals_)),
-        "r"(number & 1)
-        : "memory");
-#elif __CUDA_ARCH__ >= 800
-    asm volatile("cp.async.wait_all;" ::: "memory");
+__device__ inline void WaitForCopies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
 #endif
-  }
-
- private:
-  uint64_t arrivals_;
-};
+}
 
 __device__ inline uint32_t PackHalves(float low, float high) {
   const __half2_raw pair = __floats2half2_rn(low, high);

@@ -131,7 +131,7 @@ __global__ void __launch_bounds__(kThreads, 4) PoolInPlace(const PoolArguments<T
 
 template <class Problem>
 void Pool(Context& context, const Problem& problem, const Inputs& inputs, void* output) {
-  const DeviceScope scope(context.device);
+  UseDevice(context.device);
   WithType(inputs[PoolingInputs::kX]->type, [&](auto zero) {
     using T = decltype(zero);
     const FeatureMap& map = problem.map;

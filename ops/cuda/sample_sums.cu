@@ -79,7 +79,7 @@ bool StartsAChunk(const void* memory) {
 
 template <class Node, class Problem>
 void SumSamples(Context& context, const Problem& problem, const Inputs& inputs, void* output) {
-  const DeviceScope scope(context.device);
+  UseDevice(context.device);
   WithType(inputs[Node::kX]->type, [&](auto zero) {
     using T = decltype(zero);
     using Points = typename Node::template Points<T>;

@@ -17,6 +17,8 @@ class WithAllocator : public Interface {
   void Free(void* memory) override { allocator_.Free(memory); }
 
  protected:
+  OrtAllocator* allocator() const { return allocator_; }
+
   static void* Expect(void* memory, size_t bytes) {
     if (!memory && bytes > 0) throw std::bad_alloc();
     return memory;

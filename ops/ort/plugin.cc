@@ -15,10 +15,10 @@ constexpr const char* kDomain = "ortdeform";
 constexpr const char* kRegisteredKey = "ortdeform.registered";
 
 // Release 1.N has API version N. Asking for a version that is not there would print a complaint.
-bool HasApi(const OrtApiBase& base, uint32_t version) {
+uint32_t ApiVersionOf(const OrtApiBase& base) {
   unsigned major = 0, minor = 0;
   std::sscanf(base.GetVersionString(), "%u.%u", &major, &minor);
-  return major > 1 || minor >= version;
+  return major > 1 ? UINT32_MAX : minor;
 }
 
 // ONNX Runtime keeps pointers to both members, so one instance lasts as long as the library.
@@ -26,10 +26,11 @@ struct Domain {
   std::vector<OrtCustomOp> ops;
   Ort::CustomOpDomain domain{kDomain};
 
-  explicit Domain([[maybe_unused]] const OrtApiBase& base) {
+  explicit Domain(const OrtApiBase& base) {
+    runtime_api_version = ApiVersionOf(base);
     cpu::ForEachOperator([this](auto tag) { Add<OnCpu>(tag); });
 #ifdef ORTDEFORM_CUDA_ARCHITECTURES
-    if (HasApi(base, kCudaApiVersion)) {
+    if (runtime_api_version >= kCudaApiVersion) {
       cuda::ForEachOperator([this](auto tag) { Add<OnCuda>(tag); });
     }
 #endif
@@ -62,7 +63,7 @@ void Register(Ort::UnownedSessionOptions options, const OrtApiBase& base) {
 extern "C" ORTDEFORM_EXPORT OrtStatus* ORT_API_CALL RegisterCustomOps(OrtSessionOptions* options,
                                                                       const OrtApiBase* base) {
   using namespace ortdeform::ort;
-  if (!HasApi(*base, kApiVersion)) {
+  if (ApiVersionOf(*base) < kApiVersion) {
     return base->GetApi(1)->CreateStatus(ORT_FAIL, "ortdeform needs ONNX Runtime 1.17 or later");
   }
   [[maybe_unused]] static const bool initialised = (Ort::InitApi(base->GetApi(kApiVersion)), true);

@@ -25,7 +25,12 @@ def is_runtime_error(error: BaseException) -> bool:
 
 def is_out_of_memory(error: BaseException) -> bool:
     """ONNX Runtime and its kernels have no type of exception for that."""
-    signs = "bad_alloc", "Failed to allocate memory", "out of memory"
+    signs = (
+        "bad_alloc",
+        "Failed to allocate memory",
+        "out of memory",
+        "smaller than requested bytes",
+    )
     return is_runtime_error(error) and any(sign in str(error) for sign in signs)
 
 

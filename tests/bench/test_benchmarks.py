@@ -2,6 +2,7 @@
 
 import pytest
 
+import gpu_network
 import gpu_timing
 from ortdeform.bench.poolings import POOLINGS
 
@@ -23,6 +24,15 @@ def test_the_gpu_script_times_each_engine_on_each_layer(monkeypatch):
         for times in rows.values():
             assert times.keys() == {"ortdeform", *peers[title.partition(",")[0]]}
             assert all(0 < seconds < float("inf") for seconds in times.values())
+
+
+@pytest.mark.slow
+def test_the_gpu_script_times_a_whole_network(monkeypatch):
+    tables = {}
+    monkeypatch.setattr(gpu_network, "print_comparison", tables.__setitem__)
+    gpu_network.main(rehearse=True)
+    rows = tables["ResNet-50 with DCNv2"].values()
+    assert [list(times)[1] for times in rows] == ["ONNX Runtime", *["torchvision"] * 3]
 
 
 def test_the_gpu_script_does_not_time_a_wrong_kernel(monkeypatch):

@@ -12,9 +12,9 @@ set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
-pybind11_add_module(emulated_kernels NO_EXTRAS ${sources} module.cc scheduler.cc warp.cc warpgroup.cc)
+pybind11_add_module(emulated_kernels NO_EXTRAS ${sources} module.cc scheduler.cc warp.cc)
 # This folder comes first, so that the headers in its cuda/ stand in for the real ones.
 target_include_directories(emulated_kernels PRIVATE . "${ORTDEFORM_ROOT}/ops")
 target_compile_options(emulated_kernels PRIVATE -O1 -g1 -ffp-contract=off -fno-strict-aliasing)
-set_source_files_properties(warp.cc warpgroup.cc PROPERTIES COMPILE_OPTIONS "-O3;-march=native")
+set_source_files_properties(warp.cc PROPERTIES COMPILE_OPTIONS "-O3;-march=native")
 target_link_options(emulated_kernels PRIVATE -fsanitize=address,undefined)

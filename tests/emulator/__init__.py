@@ -19,12 +19,11 @@ class Device(NamedTuple):
     multiprocessors: int
     shared_bytes: int
     has_tf32: bool
-    has_warpgroups: bool = False
 
 
 # On one multiprocessor every grid is full, so the widest tiles run and no depth is split.
 SMALL = Device(1, 227 << 10, has_tf32=True)
-LARGE = Device(132, 227 << 10, has_tf32=True, has_warpgroups=True)
+LARGE = Device(132, 227 << 10, has_tf32=True)
 TURING = Device(1, 64 << 10, has_tf32=False)
 
 
@@ -50,8 +49,15 @@ class Emulator:
     def run(self, case, device=SMALL, tf32=False, tiling=None, rows=None, last_blocks=None):
         """`rows` lengthens inputs at the front. `last_blocks` gives only the last image."""
         request = {**vars(case), "device": tuple(device), "tf32": tf32, "tiling": tiling}
+        return self._ask("run", **request, rows=rows or {}, last_blocks=last_blocks)
+
+    def plans(self, device, attributes, weights_shape, pixels):
+        """For float32, TF32 and float16: a tile's two sizes, the splits and the wave efficiency."""
+        return self._ask("plans", device=tuple(device), layer=(attributes, weights_shape, pixels))
+
+    def _ask(self, task, **arguments):
         self._worker = self._worker or self._start()
-        pickle.dump({**request, "rows": rows or {}, "last_blocks": last_blocks}, self._worker.stdin)
+        pickle.dump((task, arguments), self._worker.stdin)
         self._worker.stdin.flush()
         try:
             reply = pickle.load(self._worker.stdout)

@@ -8,7 +8,6 @@
 namespace ortdeform::cuda {
 
 inline DeviceTraits emulated_device{};
-inline bool emulates_warpgroups = false;
 
 // Only this many blocks of each launch run, the last ones. That reaches the far end of a tensor
 // that is too large to emulate whole.

@@ -16,7 +16,7 @@
 
 namespace ortdeform::cuda {
 
-Index threadIdx, blockIdx, blockDim;
+Index threadIdx, blockIdx;
 void* shared_memory;
 
 namespace {
@@ -103,7 +103,6 @@ void RunGrid(uint32_t blocks, uint32_t threads, int shared_bytes,
     if (fibers[threadIdx.x].stack.empty()) Start(fibers[threadIdx.x]);
   }
   running_kernel = &kernel;
-  blockDim.x = threads;
   std::vector<Chunk> shared(shared_bytes / sizeof(Chunk));
   shared_memory = shared.data();
   for (blockIdx.x = blocks - std::min(blocks, emulated_blocks); blockIdx.x < blocks; ++blockIdx.x) {

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "cuda/tensor_cores.h"
+#include "emulator.h"
 
 namespace ortdeform::cuda {
 namespace {

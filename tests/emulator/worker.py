@@ -44,10 +44,16 @@ def run(op_type, attributes, inputs, constants, device, tf32, tiling, rows, last
     return output[-1:].copy() if last_blocks else output
 
 
+def plans(device, layer):
+    emulated_kernels.set_device(*device, 0)
+    return emulated_kernels.plans(*layer)
+
+
 if __name__ == "__main__":
     while sys.stdin.buffer.peek(1):
         try:
-            reply = run(**pickle.load(sys.stdin.buffer))
+            task, arguments = pickle.load(sys.stdin.buffer)
+            reply = {"run": run, "plans": plans}[task](**arguments)
         except (ValueError, RuntimeError) as error:
             reply = error
         pickle.dump(reply, sys.stdout.buffer)

@@ -29,7 +29,7 @@ def cuobjdump():
 
 @pytest.mark.skipif(not (os.environ.get("CI") and shutil.which("nvcc")), reason="Needs CI and nvcc")
 def test_ci_builds_cuda():
-    assert ASKED_FOR == ("75-real", "80-real", "86-real", "89-real", "90a-real", "90-virtual")
+    assert ASKED_FOR == ("75-real", "80-real", "86-real", "89-real", "90")
 
 
 def architectures(cuobjdump, kind="elf"):
@@ -49,21 +49,49 @@ def test_each_architecture_has_the_code_that_was_asked_for(cuobjdump):
 def test_the_matrix_products_use_tensor_cores_as_their_precision_says(cuobjdump, architecture):
     if architecture not in architectures(cuobjdump):
         pytest.skip("This build has no code for it")
-    name = "90a" if architecture == 90 and "sm_90a." in cuobjdump("-lelf") else architecture
-    functions = cuobjdump("-sass", "-arch", f"sm_{name}").split("Function : ")[1:]
+    functions = cuobjdump("-sass", "-arch", f"sm_{architecture}").split("Function : ")[1:]
     found = {"0": [], "1": [], "2": []}  # By `Math`: float32, TF32 and float16.
     for code in functions:
         if math := re.match(r"\S*ConvolveGemm\S*4MathE(\d)", code):
-            instructions = re.findall(r"HG?MMA\S*", code)
-            found[math[1]].append(sorted({re.sub(r"\.64x\d+x\d+", "", i) for i in instructions}))
+            found[math[1]].append(sorted(set(re.findall(r"HMMA\S*", code))))
     tf32 = ["HMMA.1688.F32.TF32"] if architecture >= 80 else []
     float16 = ["HMMA.16816.F32"] if architecture >= 80 else ["HMMA.1688.F32"]
     expected = {"0": 5 * [[]], "1": 6 * [tf32], "2": 6 * [float16]}
     if architecture == 75:  # Three tiles do not fit its shared memory.
         expected["2"][:3] = 3 * [[]]
-    if name == "90a":  # Only the bundles' tile multiplies warp by warp.
-        expected["1"][:5], expected["2"][:5] = 5 * [["HGMMA.F32.TF32"]], 5 * [["HGMMA.F32"]]
     assert {math: sorted(tiles) for math, tiles in found.items()} == expected
+
+
+def instructions_for_each_product(code):
+    """In the main loop of a wide layer, which locates its samples once in eight stages."""
+    listing = re.findall(r"/\*([0-9a-f]{4,})\*/\s+([^;]+);", code)
+    texts = {int(address, 16): text for address, text in listing}
+    targets = {place: re.search(r"BRA.* 0x([0-9a-f]+)", text) for place, text in texts.items()}
+    jumps = [(place, int(target[1], 16)) for place, target in targets.items() if target]
+
+    def shortest_around(name, spans, within=texts):
+        wanted = {place for place in within if name in texts[place]}
+        return min((span for span in spans if wanted <= set(span)), key=len), len(wanted)
+
+    loops = (range(to, place + 1, 16) for place, to in jumps if to < place)
+    loop, products = shortest_around("HMMA", loops)
+    skipped = (range(place + 16, to, 16) for place, to in jumps if to > place)
+    locating, _ = shortest_around("F2I", skipped, loop)
+    assert not any(re.search(r"HMMA|LDG\.E\.128", texts[place]) for place in locating)
+    return (len(loop) - len(locating) * 7 / 8) / products
+
+
+@pytest.mark.parametrize("architecture", [80, 86, 89, 90])
+def test_the_widest_tiles_spend_few_instructions_beside_their_products(cuobjdump, architecture):
+    if architecture not in architectures(cuobjdump):
+        pytest.skip("This build has no code for it")
+    ratios = []
+    for code in cuobjdump("-sass", "-arch", f"sm_{architecture}").split("Function : "):
+        if re.match(r"\S*ConvolveGemm\S*4MathE[12]\S*TileILi\d+ELi256E", code):
+            ratios.append(instructions_for_each_product(code))
+    print(ratios)
+    assert len(ratios) == 4
+    assert max(ratios) <= 6
 
 
 def test_no_kernel_spills(cuobjdump):

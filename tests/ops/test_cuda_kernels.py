@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from cases import RANDOM_CASES, assert_close, conv_case, simple_conv, simple_pooling
-from emulator import ROOT, TURING, CrashError, Emulator
+from emulator import LARGE, ROOT, TURING, CrashError, Device, Emulator
 from gpu import run_in_cuda_session, run_on_tensors
+from ortdeform.bench.layers import read_layers
 from ortdeform.operators import POOLINGS
 
 # Samples, and with TF32 weights too, are rounded to 11 bits before they are multiplied, and a
@@ -30,6 +31,7 @@ RAGGED = {
     "bundles of 32 channels": {"group": 4, "group_inputs": 32, "group_outputs": 32},
     "narrow offset groups": {"group_inputs": 48, "group_outputs": 20, "offset_group": 6},
 }
+GPUS = {"H100": LARGE, "A10": Device(72, 99 << 10, True), "T4": Device(40, 64 << 10, False)}
 TILES = [(64, 64), (64, 128), (64, 256), (128, 128), (128, 256)]  # Pixels, channels.
 
 
@@ -107,6 +109,20 @@ def test_tf32_is_used_exactly_when_allowed_and_is_unbiased(run_cuda):
     error = run_cuda(case, tf32=True) - expected
     assert np.abs(error).max() > 2e-4
     assert abs(error.sum() / expected.sum()) < 5e-5  # Truncation would give 7e-4.
+
+
+@pytest.mark.parametrize("batch", [1, 8])
+@pytest.mark.parametrize("device", GPUS)
+def test_the_waves_of_wide_layers_are_full(emulator, device, batch):
+    """The top of a pyramid, with 77 pixels, has too little work to fill an H100 in any way."""
+    layers = [layer for layer in read_layers() if layer.group == 1 and layer.out_channels >= 128]
+    assert len(layers) == 7
+    for layer in layers:
+        pixels = batch * layer.height * layer.width
+        weights = [layer.out_channels, layer.in_channels, layer.kernel, layer.kernel]
+        if (device, pixels) != ("H100", 77):
+            plans = emulator.plans(GPUS[device], layer.attributes(), weights, pixels)
+            assert min(plan[-1] for plan in plans) >= 0.8, (layer.name, plans)
 
 
 def test_a_device_without_tf32_or_much_shared_memory(emulator):

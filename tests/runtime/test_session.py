@@ -149,6 +149,7 @@ def test_cuda_gets_our_nodes_only_if_it_has_our_kernels(
 ):
     asked = []
     kernels = SimpleNamespace(cuda_architectures=architectures, cuda_problem=asked.append)
+    monkeypatch.setattr(provider_rules, "_started_devices", {3})
     monkeypatch.setattr(provider_rules, "_kernels", kernels)
     runtime = SimpleNamespace(
         __version__=version, get_available_providers=lambda: [provider_rules.CUDA]

@@ -5,7 +5,6 @@
 #include <numeric>
 #include <type_traits>
 
-#include "cuda/conv/gemm_kernel.h"
 #include "cuda/conv/tiles.h"
 
 namespace ortdeform::cuda {
@@ -69,8 +68,9 @@ class GemmConv {
   // Only a run knows whether it may use TF32, so float32 weights are packed in both forms.
   static Buffer<std::byte> Pack(Context& context, const PackArguments<T>& pack) {
     const Schedule schedule = ScheduleOf(pack.layer);
+    constexpr int kSpareChunks = kMostTileChannels * kLineChunks;  // For a ragged tile to read.
     const int forms = std::is_same_v<T, float> && TraitsOf(context.device).has_tf32 ? 2 : 1;
-    return PackWith(PackGemm<T>, context, forms * schedule.all_chunks(),
+    return PackWith(PackGemm<T>, context, forms * schedule.all_chunks() + kSpareChunks,
                     GemmPackArguments<T>{pack, schedule});
   }
 
@@ -87,36 +87,18 @@ class GemmConv {
     }
   }
 
- private:
   static Schedule ScheduleOf(const ConvLayer& layer) {
     return {layer, SegmentsOf(layer), GroupsToABundle<T>(layer)};
   }
 
-  template <Math kMath>
-  static Tiling FastestTiling(const DeviceTraits& device, const Schedule& schedule,
-                              int64_t pixels) {
-    constexpr int kMostSplits = 36;
-    Tiling fastest{};
-    double least = INFINITY;
-    ForEachTile<T, kMath>(schedule, [&](auto tile) {
-      using Tile = decltype(tile);
-      constexpr int kSharedBytes = sizeof(GemmMemory<T, Tile>);
-      if (kSharedBytes > device.shared_bytes) return;
-      for (int splits = 1; splits <= std::min(schedule.stages, kMostSplits); ++splits) {
-        const double time =
-            EstimateNanoseconds<kMath, Tile>(device, kSharedBytes, schedule, pixels, splits);
-        if (time < least) least = time, fastest = {Tile::kPixels, Tile::kChannels, splits};
-      }
-    });
-    return fastest;
-  }
-
+ private:
   template <Math kMath>
   static void RunWith(Context& context, const DeviceTraits& device, const ConvArguments<T>& conv,
                       const Schedule& schedule) {
-    const Tiling tiling = context.forced_tiling
-                              ? *context.forced_tiling
-                              : FastestTiling<kMath>(device, schedule, conv.all_pixels());
+    const TileChoice<T, kMath> choice{device, schedule, conv.all_pixels()};
+    const Tiling tiling = context.forced_tiling ? *context.forced_tiling
+                          : context.trial       ? choice.ForTrial(context.trial)
+                                                : choice.Best().tiling;
     bool has_run = false;
     ForEachTile<T, kMath>(schedule, [&](auto tile) {
       using Tile = decltype(tile);

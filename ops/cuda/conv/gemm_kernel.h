@@ -25,7 +25,6 @@ struct GemmMemory {
   typename TileSampler<T, Tile::kPixels>::Memory sampler;
   int64_t output_indices[Tile::kPixels];  // In the tile's first channel, or -1.
   float bias[Tile::kChannels];
-  BlockCopier copier;
 };
 
 template <class T, Math kMath, class Tile, class Product>
@@ -47,22 +46,22 @@ class GemmBlock {
                   steps = FirstStageOf(split_ + 1) - first_stage;
     const OutputPixel pixel = conv_.template PixelOf<Tile::kPixels>(tile_, Sampler::Item());
     Sampler sampler(conv_, schedule_, memory.sampler, pixel, group_, first_stage);
-    memory.copier.Prepare();
-    __syncthreads();
 
+    // Each warp copies a run of its own, which keeps the distances short enough for an instruction.
+    constexpr int kWarpChunks = Tile::kChannels * kLineChunks / kWarps;
+    const int own_chunk = Warp() * kWarpChunks + Lane();
     const Chunk* weights =
-        conv_.weights + first_output_ * kLineChunks +
+        conv_.weights + first_output_ * kLineChunks + own_chunk +
         (int64_t{group_} * schedule_.stages + first_stage) * schedule_.stage_chunks();
-    // Rows past the tile's channels keep whatever they held: their sums are never stored.
+    // Rows past the layer's channels get whatever follows: their sums are never stored.
     const auto start_weights = [&](int32_t step) {
-      memory.copier.Start(memory.weights[step & 1].chunks[0],
-                          weights + step * schedule_.stage_chunks(), channels_ * kLineChunks);
+      CopyAsync<kWarpChunks, kWarpLanes>(memory.weights[step & 1].chunks + own_chunk, weights);
+      weights += schedule_.stage_chunks();
     };
     const auto finish_operands = [&](int32_t step) {
-      sampler.template Finish<kMath>(step, memory.samples[step & 1]);
-      PublishToWarpgroups();
+      sampler.template Finish<kMath>(memory.samples[step & 1]);
       if (step + 1 < steps) sampler.Start(step + 1);
-      memory.copier.Wait(step);
+      WaitForCopies();
     };
 
     start_weights(0);
@@ -72,9 +71,9 @@ class GemmBlock {
     for (int32_t step = 0; step < steps; ++step) {
       __syncthreads();
       if (step + 1 < steps) start_weights(step + 1);
-      product_.Start(memory.samples[step & 1], memory.weights[step & 1], OwnColumns());
-      if (step + 1 < steps) finish_operands(step + 1);
-      product_.Finish();
+      product_.Add(memory.samples[step & 1], memory.weights[step & 1], OwnColumns());
+      // The last time this is idle, but with no branch before it, it overlaps the product.
+      finish_operands(step + 1);
     }
     StoreSums();
   }
@@ -146,10 +145,8 @@ class GemmBlock {
   Product product_;
 };
 
-// Only a warpgroup's product leaves registers for a second block of the widest tiles.
 template <class T, Math kMath, class Tile>
-__global__ void __launch_bounds__(kThreads,
-                                  Tile::kChannels < 256 || HasWarpgroups() ? Tile::kBlocks : 1)
+__global__ void __launch_bounds__(kThreads, Tile::kBlocks)
     ConvolveGemm(const __grid_constant__ GemmArguments<T> arguments) {
   constexpr int kPixels = Tile::kPixels, kChannels = Tile::kChannels;
   if constexpr (!FitsSharedMemory(sizeof(GemmMemory<T, Tile>))) {
@@ -157,11 +154,6 @@ __global__ void __launch_bounds__(kThreads,
   } else if constexpr (kMath == Math::kFloat32) {
     GemmBlock<T, kMath, Tile, ExactProduct<kPixels, kChannels>>(arguments).Run();
   } else {
-    if constexpr (!Tile::kIsBundle) {
-      if (HasWarpgroups()) {
-        return GemmBlock<T, kMath, Tile, WarpgroupProduct<T, kPixels, kChannels>>(arguments).Run();
-      }
-    }
     GemmBlock<T, kMath, Tile, WarpProduct<T, kPixels, kChannels>>(arguments).Run();
   }
 }

@@ -1,7 +1,7 @@
 // A block's product of one stage: samples [pixel][depth] times weights [channel][depth].
 //
-// There are three, with one interface. Between Start and Finish the operands must not change. A
-// thread then has Sum(p, c) for the tile's pixel PixelOf(p) and channel ChannelOf(c).
+// There are two, with one interface. After Add, a thread has Sum(p, c) for the tile's pixel
+// PixelOf(p) and channel ChannelOf(c).
 #pragma once
 
 #include "cuda/block.h"
@@ -21,12 +21,21 @@ __device__ inline Chunk RoundToTf32(Chunk chunk) {
 // Where a row keeps a column, so that neither a row nor a column meets a bank twice.
 __device__ inline int Swizzled(int row, int column) { return column ^ (row & (kLineChunks - 1)); }
 
+__device__ inline int PlaceOf(int row, int column) {
+  return row * kLineChunks + Swizzled(row, column);
+}
+
 // Rows of one line each. Counted in chunks, float16 and TF32 have the same layout.
 template <int kRows>
 struct Operand {
-  Chunk chunks[kRows][kLineChunks];
+  Chunk chunks[kRows * kLineChunks];
 
-  __device__ Chunk& At(int row, int column) { return chunks[row][Swizzled(row, column)]; }
+  __device__ Chunk& At(int row, int column) { return chunks[PlaceOf(row, column)]; }
+  // An even number of columns on from a place in the first two.
+  __device__ const Chunk* Beside(int place, int columns) const {
+    const uint32_t bytes = place * sizeof(Chunk) ^ columns * sizeof(Chunk);
+    return reinterpret_cast<const Chunk*>(reinterpret_cast<const char*>(chunks) + bytes);
+  }
 };
 
 // The columns that a warp multiplies. In a bundle, those of the group whose outputs it has.
@@ -34,15 +43,21 @@ struct Columns {
   int first = 0, count = kLineChunks;
 };
 
-// Warps that take the same pixels, where each warp multiplies alone.
+// Warps that take the same pixels.
 inline constexpr int kChannelWarps = 4;
 
-// Sums in the tensor cores' fragments of 16 pixels by 8 channels.
-template <int kPixelFragments, int kChannelFragments>
-struct Fragments {
+// On the tensor cores, whose sums are fragments of 16 pixels by 8 channels.
+template <class T, int kPixels, int kChannels>
+struct WarpProduct {
+  static constexpr int kPixelFragments = kPixels / 32, kChannelFragments = kChannels / 32;
   static constexpr int kThreadPixels = 2 * kPixelFragments, kThreadChannels = 2 * kChannelFragments;
 
-  int first_pixel, first_channel;  // The warp's.
+  const int first_pixel = Warp() / kChannelWarps * 16 * kPixelFragments;
+  const int first_channel = Warp() % kChannelWarps * 8 * kChannelFragments;
+  // What this lane names in the first column. Every eighth row is swizzled alike.
+  const int own_sample = PlaceOf(first_pixel + Lane() % 16, Lane() / 16);
+  const int own_weight =
+      PlaceOf(first_channel + Lane() / 16 % kChannelFragments * 8 + Lane() % 8, Lane() / 8 % 2);
   float sums[kPixelFragments][kChannelFragments][4] = {};
 
   __device__ int PixelOf(int p) const { return first_pixel + 8 * p + Lane() / 4; }
@@ -50,61 +65,28 @@ struct Fragments {
     return first_channel + c / 2 * 8 + Lane() % 4 * 2 + c % 2;
   }
   __device__ float Sum(int p, int c) const { return sums[p / 2][c / 2][p % 2 * 2 + c % 2]; }
-};
 
-// Hopper's, which runs in the background. Each of the two warpgroups takes 64 pixels, and half of
-// the channels if the tile has no more pixels than that.
-template <class T, int kPixels, int kChannels>
-struct WarpgroupProduct : Fragments<1, kChannels * kPixels / 128 / 8> {
-  static constexpr int kPixelWarps = kPixels / 16;
-
-  __device__ WarpgroupProduct() {
-    this->first_pixel = Warp() % kPixelWarps * 16;
-    this->first_channel = Warp() / kPixelWarps * (kChannels / 2);
+  __device__ void Add(Operand<kPixels>& samples, Operand<kChannels>& weights, Columns columns) {
+    for (int i = 0; i < columns.count; i += 2) AddColumn(samples, weights, columns.first + i);
   }
-
-  __device__ void Start(Operand<kPixels>& samples, Operand<kChannels>& weights, Columns) {
-    StartWarpgroupProduct<T>(this->sums[0], samples.chunks[this->first_pixel / 64 * 64],
-                             weights.chunks[this->first_channel]);
-  }
-  __device__ void Finish() { FinishWarpgroupProduct(this->sums[0]); }
-};
-
-// On the tensor cores of any device.
-template <class T, int kPixels, int kChannels>
-struct WarpProduct : Fragments<kPixels / 32, kChannels / 32> {
-  static constexpr int kPixelFragments = kPixels / 32, kChannelFragments = kChannels / 32;
-
-  __device__ WarpProduct() {
-    this->first_pixel = Warp() / kChannelWarps * 16 * kPixelFragments;
-    this->first_channel = Warp() % kChannelWarps * 8 * kChannelFragments;
-  }
-
-  __device__ void Start(Operand<kPixels>& samples, Operand<kChannels>& weights, Columns columns) {
-    for (int i = 0; i < columns.count; i += 2) Add(samples, weights, columns.first + i);
-  }
-  __device__ void Finish() {}
 
  private:
-  __device__ void Add(Operand<kPixels>& samples, Operand<kChannels>& weights, int column) {
+  __device__ void AddColumn(Operand<kPixels>& samples, Operand<kChannels>& weights, int column) {
     Chunk a[kPixelFragments], b;  // `b` has both columns of one fragment, and then of the next.
+    const Chunk *pixel = samples.Beside(own_sample, column),
+                *channel = weights.Beside(own_weight, column);
     ORTDEFORM_UNROLL
-    for (int m = 0; m < kPixelFragments; ++m) {
-      a[m] =
-          LoadMatrices(&samples.At(this->first_pixel + 16 * m + Lane() % 16, column + Lane() / 16));
-    }
+    for (int m = 0; m < kPixelFragments; ++m) a[m] = LoadMatrices(pixel + 16 * m * kLineChunks);
     ORTDEFORM_UNROLL
     for (int n = 0; n < kChannelFragments; ++n) {
-      const int row = 8 * (n + Lane() / 16 % kChannelFragments) + Lane() % 8;
-      if (n % 2 == 0)
-        b = LoadMatrices(&weights.At(this->first_channel + row, column + Lane() / 8 % 2));
+      if (n % 2 == 0) b = LoadMatrices(channel + 8 * n * kLineChunks);
       const uint32_t b0 = b.words[n % 2 * 2], b1 = b.words[n % 2 * 2 + 1];
       ORTDEFORM_UNROLL
       for (int m = 0; m < kPixelFragments; ++m) {
         if constexpr (sizeof(T) == sizeof(float)) {
-          MultiplyTf32(this->sums[m][n], a[m], b0, b1);
+          MultiplyTf32(sums[m][n], a[m], b0, b1);
         } else {
-          MultiplyHalves(this->sums[m][n], a[m], b0, b1);
+          MultiplyHalves(sums[m][n], a[m], b0, b1);
         }
       }
     }
@@ -129,13 +111,12 @@ struct ExactProduct {
   }
   __device__ float Sum(int p, int c) const { return sums[p][c]; }
 
-  __device__ void Start(Operand<kPixels>& samples, Operand<kChannels>& weights, Columns columns) {
-    for (int i = 0; i < columns.count; ++i) Add(samples, weights, columns.first + i);
+  __device__ void Add(Operand<kPixels>& samples, Operand<kChannels>& weights, Columns columns) {
+    for (int i = 0; i < columns.count; ++i) AddColumn(samples, weights, columns.first + i);
   }
-  __device__ void Finish() {}
 
  private:
-  __device__ void Add(Operand<kPixels>& samples, Operand<kChannels>& weights, int column) {
+  __device__ void AddColumn(Operand<kPixels>& samples, Operand<kChannels>& weights, int column) {
     Chunk rows[kThreadPixels];
     ORTDEFORM_UNROLL
     for (int p = 0; p < kThreadPixels; ++p) rows[p] = samples.At(PixelOf(p), column);

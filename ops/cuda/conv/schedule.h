@@ -26,6 +26,7 @@ struct Schedule {
   int32_t groups, outputs, slabs, pieces,
       stages;              // A bundle counts as one group. The rest are its.
   int32_t slab_shift = 0;  // A slab has 2^slab_shift chunks.
+  int32_t slab_mask;
   Divisor taps, offset_group_slabs;
 
   Schedule(const ConvLayer& layer, const Segments& segments, int32_t groups_to_a_bundle)
@@ -33,6 +34,7 @@ struct Schedule {
         groups(static_cast<int32_t>(layer.groups / bundled_groups)),
         outputs(static_cast<int32_t>(layer.out_channels / groups)),
         slabs(segments.slabs() / groups),
+        slab_mask(segments.slab_chunks - 1),
         taps(layer.taps()),
         offset_group_slabs(segments.slabs() / layer.offset_groups) {
     const int64_t depth = int64_t{slabs} * segments.slab_chunks * layer.taps();
@@ -48,7 +50,7 @@ struct Schedule {
 
   // Of a column that is counted through all stages.
   __device__ int32_t PieceOf(int32_t column) const { return column >> slab_shift; }
-  __device__ int32_t ChunkOf(int32_t column) const { return column & ((1 << slab_shift) - 1); }
+  __device__ int32_t ChunkOf(int32_t column) const { return column & slab_mask; }
 
   struct Source {
     int32_t slab, tap;

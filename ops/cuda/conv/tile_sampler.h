@@ -42,24 +42,25 @@ class TileSampler {
 
   // `step` counts stages from the first. Each Start follows the Finish of the step before.
   __device__ void Start(int32_t step) {
-    const int32_t piece = schedule_.PieceOf(step * kLineChunks);
-    if (piece % kRoundPieces == 0) {
+    if ((step & schedule_.slab_mask) == 0) {  // A round has as many stages as a slab has chunks.
+      const int32_t piece = schedule_.PieceOf(step * kLineChunks);
       LocateRound(piece);
       ReadRound(piece + kRoundPieces);
     }
+    slot_ = schedule_.PieceOf(step * kLineChunks + Column()) & (kRoundPieces - 1);
     ORTDEFORM_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
-      const Chunk* top_left = memory_.top_lefts[Slot(step)][Row(pass)];
+      const Chunk* top_left = memory_.top_lefts[slot_][Row(pass)];
       corners_[pass] = conv_.framed.Gather(top_left + schedule_.ChunkOf(Column()));
     }
   }
 
   template <Math kMath>
-  __device__ void Finish(int32_t step, Operand<kPixels>& samples) const {
+  __device__ void Finish(Operand<kPixels>& samples) const {
     ORTDEFORM_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
       float sample[kChunkValues<T>];
-      const CornerWeights weights = memory_.weights[Slot(step)][Row(pass)];
+      const CornerWeights weights = memory_.weights[slot_][Row(pass)];
       Blend<T>(corners_[pass], weights, sample);
       const Chunk chunk = ToChunk<T>(sample);
       samples.At(Row(pass), Column()) = kMath == Math::kTf32 ? RoundToTf32(chunk) : chunk;
@@ -71,9 +72,6 @@ class TileSampler {
   static __device__ int Column() { return Lane() % kLineChunks; }
   static __device__ int Row(int pass) {
     return Warp() * kWarpPixels + pass * 4 + Lane() / kLineChunks;
-  }
-  __device__ int Slot(int32_t step) const {
-    return schedule_.PieceOf(step * kLineChunks + Column()) & (kRoundPieces - 1);
   }
   // While locating.
   __device__ const PixelTaps<T>& OwnTaps() const { return memory_.taps[Item()]; }
@@ -113,6 +111,7 @@ class TileSampler {
   const int32_t group_, first_piece_;
   typename PixelTaps<T>::Inputs inputs_[kPasses];
   Corners corners_[kPasses];
+  int slot_;  // Of their piece, in its round.
 };
 
 }  // namespace ortdeform::cuda

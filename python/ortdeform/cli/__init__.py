@@ -9,10 +9,10 @@ from ..detection.images import ignore_decoder_warnings
 from ..library import is_runtime_error
 from .exporting import export
 from .images import detect, plot, serve
-from .models import bench, demo, info, optimize
+from .models import bench, check, demo, info, optimize
 
 app = typer.Typer(
-    help="Deformable convolution and deformable RoI pooling for ONNX Runtime.",
+    help="Deformable convolution, RoI pooling and attention for ONNX Runtime.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -34,5 +34,5 @@ def _errors_as_one_line() -> Iterator[None]:
         raise typer.Exit(1) from error
 
 
-for command in (export, demo, info, optimize, bench, detect, plot, serve):
+for command in (export, demo, info, check, optimize, bench, detect, plot, serve):
     app.command()(_errors_as_one_line()(command))

@@ -9,6 +9,7 @@ import typer
 
 from ..bench.command import run_bench
 from ..bench.report import print_markdown
+from ..checking.command import run_check
 from ..graph.optimizing import optimize_file
 from ..runtime import about
 from ..runtime.providers import providers_for
@@ -19,8 +20,18 @@ _DEFAULT_THREADS = min(os.cpu_count() or 1, 8)
 
 def info() -> None:
     """Say what was built, and what this machine can use."""
-    facts = dataclasses.asdict(about.info())
-    for name, value in facts.items():
+    _print_info(about.info())
+
+
+def check(device: options.Device = 0) -> None:
+    """Compare every kernel with a reference on this machine, and print what a bug report needs."""
+    _print_info(facts := about.info(device))
+    if not run_check(facts, device):
+        raise typer.Exit(1)
+
+
+def _print_info(facts: about.Info) -> None:
+    for name, value in dataclasses.asdict(facts).items():
         text = ", ".join(value) if isinstance(value, tuple) else value
         typer.echo(f"{name.replace('_', ' '):<20}{text or 'none'}")
 

@@ -1,6 +1,7 @@
 """`Detector`: a model file as a function from a picture to its boxes."""
 
 import contextlib
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from PIL import Image
 
 from ..library import import_onnxruntime, is_out_of_memory, is_runtime_error, quiet_options
 from ..operators import DOMAIN, Precision
-from ..runtime.providers import providers_for
+from ..runtime.providers import CPU, providers_for
 from ..runtime.sessions import session
 from ..storage.models import ModelSource, NotEditableError, load_model
 from .depth import expect_bit_depth
@@ -64,6 +65,9 @@ class Detector:
         # A waiting thread must not spin: other pictures need the cores.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self.session = session(model, options, providers_for(provider, device), precision=precision)
+        # Runs that overlap on a GPU can corrupt its arena. Decoding and resizing still overlap.
+        is_on_cpu = self.session.get_providers() == [CPU]
+        self._turn = contextlib.nullcontext() if is_on_cpu else threading.Lock()
         self.threshold, self.max_pixels, self.bit_depth = threshold, max_pixels, bit_depth
         # ONNX Runtime would keep for ever what its largest input needed.
         self._giving_back = import_onnxruntime().RunOptions()
@@ -128,7 +132,9 @@ class Detector:
         prepared = self._input.prepare(picture)
         is_large = prepared.size[0] * prepared.size[1] > LARGE_PIXELS
         try:
-            results = self.session.run(None, prepared.feed, self._giving_back if is_large else None)
+            with self._turn:
+                options = self._giving_back if is_large else None
+                results = self.session.run(None, prepared.feed, options)
         except Exception as error:
             if is_out_of_memory(error):
                 raise MemoryError(

@@ -26,8 +26,8 @@ class Info:
     """Those that ONNX Runtime lists."""
 
 
-def info() -> Info:
-    """Describe this installation. This works without ONNX Runtime."""
+def info(device: int = 0) -> Info:
+    """Describe this installation, and that GPU. This works without ONNX Runtime."""
     try:
         onnxruntime = import_onnxruntime()
     except ModuleNotFoundError:
@@ -38,7 +38,7 @@ def info() -> Info:
         instruction_set=_kernels.chosen_instruction_set(),
         instruction_sets=tuple(_kernels.instruction_sets()),
         cuda_architectures=tuple(_kernels.cuda_architectures.split()),
-        cuda_problem=cuda_problem(onnxruntime),
+        cuda_problem=cuda_problem(onnxruntime, device),
         onnxruntime=onnxruntime.__version__ if onnxruntime else None,
         providers=tuple(onnxruntime.get_available_providers()) if onnxruntime else (),
     )

@@ -1,11 +1,16 @@
 """Which of ONNX Runtime's providers the plugin has kernels for, and whether they can run."""
 
+import contextlib
 import logging
+import sys
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from .. import _kernels
+from ..graph.helpers.single_node import single_node_model
 
 Provider = str | tuple[str, Mapping[str, Any]]
 
@@ -15,6 +20,7 @@ CUDA = "CUDAExecutionProvider"
 _PASSIVE_PROVIDERS = {"AzureExecutionProvider"}
 
 logger = logging.getLogger("ortdeform")
+_started_devices: set[int] = set()
 
 
 def providers_for(name: str, device: int) -> list[Provider]:
@@ -29,7 +35,42 @@ def cuda_problem(onnxruntime: ModuleType | None, device: int = 0) -> str | None:
     """Why the CUDA provider cannot run our kernels, or None if it can."""
     if onnxruntime is None or CUDA not in onnxruntime.get_available_providers():
         return "ONNX Runtime has no CUDA provider (the `gpu` extra, in place of `cpu`, has one)"
-    return _missing_cuda_kernels(onnxruntime) or _kernels.cuda_problem(device) or None
+    return (
+        _missing_cuda_kernels(onnxruntime)
+        or _kernels.cuda_problem(device)
+        or _why_it_does_not_start(onnxruntime, device)
+    )
+
+
+def _why_it_does_not_start(onnxruntime: ModuleType, device: int) -> str | None:
+    """It is listed even without its libraries, and a session then quietly leaves it out."""
+    if device in _started_devices:
+        return None
+    _load_cuda_libraries(onnxruntime)
+    model = single_node_model("Relu", {"X": np.zeros(1, np.float32)}, {}, domain="")
+    options, providers = onnxruntime.SessionOptions(), [(CUDA, {"device_id": device})]
+    options.intra_op_num_threads = 1
+    try:
+        opened = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers, enable_fallback=False
+        )
+        cause = None if CUDA in opened.get_providers() else "see ONNX Runtime's log"
+    except Exception as error:  # ONNX Runtime's exceptions have no common base.
+        cause = " ".join(str(error).split())
+    if cause is None:
+        _started_devices.add(device)
+        return None
+    return (
+        f"the provider did not start ({cause}). It needs the libraries of the `gpu` extra, and "
+        "driver 580 or later for CUDA 13, or 525 for CUDA 12"
+    )
+
+
+def _load_cuda_libraries(onnxruntime: ModuleType) -> None:
+    """Those that pip installs are on no search path. Before 1.21, it has no function for that."""
+    if hasattr(onnxruntime, "preload_dlls"):
+        with contextlib.redirect_stdout(sys.stderr):  # It prints its complaints.
+            onnxruntime.preload_dlls()
 
 
 def _missing_cuda_kernels(onnxruntime: ModuleType) -> str | None:
@@ -57,10 +98,17 @@ class ProviderRequest:
         self._has_cuda_kernels = _missing_cuda_kernels(onnxruntime) is None
 
         available = onnxruntime.get_available_providers()
-        if CUDA in self._options and (self._has_cuda_kernels or CUDA not in available):
-            device = int(self._options[CUDA].get("device_id", 0))
-            if problem := cuda_problem(onnxruntime, device):
+        self.runs_cuda_kernels = CUDA in self._options and self._has_cuda_kernels
+        self.device = int(self._options.get(CUDA, {}).get("device_id", 0))
+        self.use_tf32 = str(self._options.get(CUDA, {}).get("use_tf32")).lower() not in (
+            "0",
+            "false",
+        )
+        if self.runs_cuda_kernels or (CUDA in self._options and CUDA not in available):
+            if problem := cuda_problem(onnxruntime, self.device):
                 raise ValueError(f"{CUDA} cannot be used: {problem}.")
+        elif CUDA in self._options:
+            _load_cuda_libraries(onnxruntime)
         self._expect_among(available, "is not in this ONNX Runtime")
 
     def has_plugin_kernels(self) -> bool:

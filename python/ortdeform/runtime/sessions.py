@@ -15,6 +15,7 @@ import onnx_ir as ir
 from packaging.version import Version
 
 from .. import _kernels
+from ..checking.first_session import expect_right_kernels
 from ..graph import (
     Pass,
     expect_precision,
@@ -24,8 +25,9 @@ from ..graph import (
     rewrite,
     without_cpu_operators,
 )
+from ..graph.helpers.reading import is_ours
 from ..library import import_onnxruntime, library_path
-from ..operators import Precision
+from ..operators import DOMAIN, OPERATORS, Precision
 from ..storage.external_data import copy_data, initializers_of, is_readable, locate_data, tensors_of
 from ..storage.models import (
     ModelSource,
@@ -61,7 +63,7 @@ def session(
     `model` is a path, bytes or a `ModelProto`, and is not changed. `precision` is as for
     `optimize`, and needs the CPU. The other arguments are `InferenceSession`'s, and `sess_options`
     can be used again. A provider that cannot be used is an error, where ONNX Runtime would fall
-    back to the CPU.
+    back to the CPU. So is a CUDA kernel that fails the small trial before its first use.
     """
     expect_precision(precision)
     onnxruntime = import_onnxruntime()
@@ -88,6 +90,11 @@ def session(
         finally:
             expect_threads(0)
 
+    def check_kernels(known: ir.Model | None) -> None:
+        if request.runs_cuda_kernels:
+            op_types = OPERATORS if known is None else _our_op_types(known)
+            expect_right_kernels(op_types, request.device, request.use_tf32)
+
     try:
         editable = load_graph(model)
         names = {str(value.name) for value in initializers_of(editable)}
@@ -101,6 +108,7 @@ def session(
         else:
             passes = for_other_providers()
         changed = rewrite(editable, passes)
+        check_kernels(editable)
         # A saved model would name the data file of `_open_once`.
         is_opened_once = precision != "float32" and not options.optimized_model_filepath
         if changed and is_opened_once and all(map(is_readable, tensors_of(editable))):
@@ -114,9 +122,16 @@ def session(
             raise
         if not is_ort_format(model):  # That was converted before it was saved.
             logger.warning("%s. It is opened as it is.", obstacle)
+        check_kernels(None)
         opened = open_session(model)
     request.expect_started(opened.get_providers())
     return opened
+
+
+def _our_op_types(model: ir.Model) -> set[str]:
+    own_functions = (f for f in model.functions.values() if f.domain != DOMAIN)
+    nodes = (node for graph in (model.graph, *own_functions) for node in graph.all_nodes())
+    return {node.op_type for node in nodes if is_ours(node)}
 
 
 def _worthwhile(precision: Precision) -> Precision:

@@ -24,7 +24,7 @@ struct alignas(16) Chunk {
 struct Index {
   uint32_t x;
 };
-extern Index threadIdx, blockIdx, blockDim;
+extern Index threadIdx, blockIdx;
 
 template <class To, class From>
 To BitCast(From from) {
@@ -63,14 +63,10 @@ T& SharedMemory() {
   return *static_cast<T*>(shared_memory);
 }
 
-class BlockCopier {
- public:
-  void Prepare() {}
-  void Start(Chunk* shared, const Chunk* global, int chunks) {
-    for (int i = threadIdx.x; i < chunks; i += blockDim.x) CopyAsync(shared + i, global + i);
-  }
-  void Wait(int /*number*/) { WaitForCopies(); }
-};
+template <int kEnd, int kStep>
+void CopyAsync(Chunk* shared, const Chunk* global) {
+  for (int i = 0; i < kEnd; i += kStep) CopyAsync(shared + i, global + i);
+}
 
 inline uint32_t PackHalves(float low, float high) {
   return BitCast<uint16_t>(Half(low)) | uint32_t{BitCast<uint16_t>(Half(high))} << 16;
