@@ -28,7 +28,7 @@ REAL_SESSION = onnxruntime.InferenceSession
 
 
 class StandIn:
-    """ONNX Runtime with a CUDA provider. A trial's nodes go to `run_node`, and others to the CPU."""
+    """ONNX Runtime with a CUDA provider. A trial's nodes go to `run_node`, others to the CPU."""
 
     def __init__(self, monkeypatch, run_node):
         self.run_node, self.ran, self.has_libraries, self.are_libraries_installed = (

@@ -9,12 +9,14 @@ from numpy.typing import NDArray
 
 _MOST_TILES = 5
 
+Inputs = Mapping[str, NDArray[Any] | None]
+
 
 @dataclass(frozen=True)
 class Case:
     op_type: str
     name: str
-    inputs: Mapping[str, NDArray[Any] | None]
+    inputs: Inputs
     attributes: Mapping[str, Any]
     constants: tuple[str, ...] = ()
 
@@ -28,7 +30,7 @@ class Case:
 
     def _as(self, dtype: type) -> "Case":
         reals = {n: x for n, x in self.inputs.items() if x is not None and x.dtype.kind == "f"}
-        typed = {name: array.astype(dtype) for name, array in reals.items()}
+        typed: Inputs = {name: array.astype(dtype) for name, array in reals.items()}
         return replace(self, inputs={**self.inputs, **typed})
 
 
@@ -42,7 +44,7 @@ def cpu_cases() -> list[Case]:
     """Those that compute in integers."""
     conv = _convolution("", 64, 40)
     x, weights, _, bias, _ = conv.inputs.values()
-    linear = {"X": _normal(5, 70), "W": _normal(70, 33) / 8}
+    linear: Inputs = {"X": _normal(5, 70), "W": _normal(70, 33) / 8}
     plain = {"X": x, "W": weights, "B": bias}
     return [
         replace(conv, name="int8", attributes={**conv.attributes, "int8": 1}),
@@ -87,7 +89,7 @@ def _poolings() -> Iterator[Case]:
 
 def _sample_sums() -> Iterator[Case]:
     for channels in (5, 16):
-        attention = {
+        attention: Inputs = {
             "X": _normal(2, 26, 3, channels),
             "shapes": np.array([[4, 5], [2, 3]], np.int64),
             "locations": _normal(2, 7, 3, 5, 2),
@@ -98,7 +100,7 @@ def _sample_sums() -> Iterator[Case]:
             "padding": _normal(2, 26) > 1,
         }
         yield Case("DeformAttention", f"{channels} channels", attention, {"softmax": 1})
-        conv = {
+        conv: Inputs = {
             "X": _normal(2, 5, 6, 2 * channels),
             "offset": _normal(2, 5, 6, 36),
             "mask": _normal(2, 5, 6, 18) / 3,

@@ -129,8 +129,8 @@ def session(
 
 
 def _our_op_types(model: ir.Model) -> set[str]:
-    own_functions = (f for f in model.functions.values() if f.domain != DOMAIN)
-    nodes = (node for graph in (model.graph, *own_functions) for node in graph.all_nodes())
+    bodies = (f.graph for f in model.functions.values() if f.domain != DOMAIN)
+    nodes = (node for graph in (model.graph, *bodies) for node in graph.all_nodes())
     return {node.op_type for node in nodes if is_ours(node)}
 
 
