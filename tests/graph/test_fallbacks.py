@@ -11,6 +11,7 @@ import ortdeform
 from cases import (
     RANDOM_CASES,
     assert_close,
+    attention_case,
     conv_case,
     fused,
     run_in_session,
@@ -129,9 +130,10 @@ def test_all_operators_with_and_without_the_library(exported, tmp_path):
     assert not {"If", *POOLINGS} & set(ran)
 
 
-@pytest.mark.parametrize("op_type", RANDOM_CASES)
-def test_openvino_runs_the_standard_form(op_type):
-    case = simple_case(op_type)
+@pytest.mark.parametrize(
+    "case", [*map(simple_case, RANDOM_CASES), *map(attention_case, range(1, 6))]
+)
+def test_openvino_runs_the_standard_form(case):
     standard = ortdeform.optimize(case.model(), standard=True)
     core = openvino.Core()
     model = core.read_model(standard.SerializeToString())

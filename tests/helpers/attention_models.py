@@ -113,10 +113,10 @@ class ConvV3(nn.Module):
         return (sums.reshape(batch, rows, columns, CHANNELS),)
 
 
-def plainly_exported(model, *examples, dynamo=False, free=False):
+def plainly_exported(model, *examples, dynamo=False, free=False, **options):
     """By PyTorch alone. With `free`, the first input's batch, height and width are."""
     names = ["image", "text"][: len(examples)]
-    options = {"input_names": names, "dynamo": dynamo, "verbose": False}
+    options |= {"input_names": names, "dynamo": dynamo, "verbose": False}
     with torch.no_grad():
         if dynamo:
             axes = dict.fromkeys([0, 2, 3], torch.export.Dim.AUTO)

@@ -239,7 +239,7 @@ def attention_case(seed):
 
     def broadcasting(mean):
         shape = [draw.one_of(size, 1) for size in locations.shape][draw.one_of(0, 0, 3, 6) :]
-        return draw.maybe(np.asarray(mean + draw.normal(*shape, deviation=0.3)))
+        return draw.maybe(np.asarray(mean + draw.normal(*shape, deviation=0.3), np.float32))
 
     padding = draw.maybe(draw.random.random(x.shape[:2]) < draw.one_of(0, 0.3))
     case = case.with_inputs(origins=broadcasting(0.1), scales=broadcasting(0.8), padding=padding)

@@ -72,7 +72,8 @@ def _convolution(name: str, inputs: int, outputs: int, group: int = 1, **others:
 def _convolutions() -> Iterator[Case]:
     for trial in range(1, _MOST_TILES + 1):
         yield _convolution(f"tile {trial}", 20, 260, trial=trial)
-    yield _convolution("narrow groups", 16, 16, group=4)
+    for width in (16, 8, 4, 2):
+        yield _convolution(f"groups of {width}", width, width, group=64 // width)
     yield replace(_convolution("depthwise", 1, 1, group=9), constants=())
 
 

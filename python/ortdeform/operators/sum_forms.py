@@ -1,6 +1,8 @@
 """The standard forms of the weighted sums of samples. Each is one GridSample, in float32.
 
-No branch reads the result of a Cast: ONNX Runtime drops one that does nothing, and then its input.
+Two faults of ONNX Runtime shape them. It drops a Cast that does nothing, and if only a branch read
+that, then its input too. And up to 1.25 at least, it crashes on folding an absent input with a
+constant in the branch that is not taken, so the zero that meets one is made from no element of X.
 """
 
 from .form_text import function, if_given, if_set
@@ -16,6 +18,10 @@ _CONSTANTS = """
     half = Constant <value_float = 0.5> ()
     minus_one = Constant <value_float = -1.0> ()
     like_zero = CastLike (zero, X)
+    no_images = Slice (X, axis_0, axis_0, axis_0)
+    no_values = Reshape <allowzero = 1> (no_images, axis_0)
+    zeros = Unsqueeze (like_zero, axis_0)
+    run_zero = Concat <axis = 0> (no_values, zeros)
     X_32 = Cast <to = 1> (X)
     batch = Shape <end = 1> (X)"""
 
@@ -97,14 +103,15 @@ DEFORM_ATTENTION = function(
     sources_or_zeros = Where (is_pixel, sources, pixels)
 
     no_rows_shape = Concat <axis = 0> (axis_0, pixels)
-    no_rows = ConstantOfShape <value = bool[1] {0}> (no_rows_shape)
+    no_flags = Cast <to = 9> (no_values)
+    no_rows = Reshape <allowzero = 1> (no_flags, no_rows_shape)
     no_padding = Constant <value = bool[1, 1] {0}> ()""",
     if_given("padding", "is_padding", "no_padding", "{y} = Concat <axis = 0> (no_rows, padding)"),
     """
     axes_2_3 = Constant <value_ints = [2, 3]> ()
     is_padding_4d = Unsqueeze (is_padding, axes_2_3)
     values = Where (is_padding_4d, zero, X_32)
-    one_more_pixel = Constant <value_ints = [0, 0, 0, 0, 0, 1, 0, 0]> ()
+    one_more_pixel = Constant <value = int64[8] {0, 0, 0, 0, 0, 1, 0, 0}> ()
     values_and_zeros = Pad (values, one_more_pixel)
     maps_last = Gather <axis = 1> (values_and_zeros, sources_or_zeros)
     maps = Transpose <perm = [0, 3, 4, 1, 2]> (maps_last)
@@ -118,7 +125,12 @@ DEFORM_ATTENTION = function(
     level_count = Shape (heights)
     equal_count = Div (point_count, level_count)
     equal_counts = Expand (equal_count, level_count)""",
-    if_given("points", "counts", "equal_counts", "{y} = Max (int_0, points)"),
+    if_given(
+        "points",
+        "counts",
+        "equal_counts",
+        "run_0 = Cast <to = 7> (run_zero)  {y} = Max (run_0, points)",
+    ),
     """
     first_points = CumSum <exclusive = 1> (counts, int_0)
     last_point = Squeeze (point_count)
@@ -137,8 +149,8 @@ DEFORM_ATTENTION = function(
     extents = Cast <to = 1> (whole_extents)
     corners = Cast <to = 1> (whole_corners)
     like_one = CastLike (int_1, X)""",
-    if_given("scales", "any_scales", "like_one", "{y} = Sum (like_zero, scales)"),
-    if_given("origins", "any_origins", "like_zero", "{y} = Sum ({x}, origins)"),
+    if_given("scales", "any_scales", "like_one", "{y} = Sum (run_zero, scales)"),
+    if_given("origins", "any_origins", "like_zero", "{y} = Sum (run_zero, origins)"),
     """
     locations_32 = Cast <to = 1> (locations)
     scales_32 = Cast <to = 1> (any_scales)
@@ -236,7 +248,7 @@ DEFORM_CONV_V3 = function(
     entries = Reshape <allowzero = 1> (used, entries_shape)
     gates_shape = Concat <axis = 0> (batch, queries, groups, points)
     packed_gates = Slice (entries, pairs, triples, axis_3)""",
-    if_given("mask", "any_gates", "packed_gates", "{y} = Sum (like_zero, mask)"),
+    if_given("mask", "any_gates", "packed_gates", "{y} = Sum (run_zero, mask)"),
     """
     gates_32 = Cast <to = 1> (any_gates)
     given_gates = Reshape <allowzero = 1> (gates_32, gates_shape)
