@@ -52,7 +52,7 @@ test-platforms: test-runtimes test-oldest test-arm
 	$(BIN)/pytest tests/platforms/test_processors.py
 
 RUNTIMES := 1.17.3 1.20.1 1.23.2 1.25.0
-OPERATOR_TESTS := $(addprefix tests/ops/test_,parity.py odd_values.py refusals.py int8.py fused_layers.py)
+OPERATOR_TESTS := $(addprefix tests/ops/test_,parity.py odd_values.py sample_sums.py refusals.py int8.py fused_layers.py)
 FILE_TESTS := tests/storage/test_stored.py tests/platforms/test_written_files.py
 # The others need no ONNX Runtime, or need its own DeformConv or its newest quantiser.
 ON_ANY_RUNTIME := not (emulated or stock or composes or keeps_its)

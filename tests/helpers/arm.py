@@ -14,7 +14,7 @@ BUILDS = [entry.split(":") for entry in os.environ.get("ORTDEFORM_ARM", "").spli
 
 def run_on_arm(folder, isa, case):
     def listed(values):
-        return f"{len(values)} {' '.join(map(str, values))}"
+        return " ".join(map(str, [len(values), *values]))
 
     request = f"{case.op_type} {int('W' in case.constants)} {len(case.attributes)} "
     for name, value in case.attributes.items():
