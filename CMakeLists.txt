@@ -36,38 +36,30 @@ target_compile_definitions(ortdeform_kernels PRIVATE
   HWY_DISABLE_PCLMUL_AES
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3_DL|HWY_AVX3|HWY_AVX2|HWY_SSE4|HWY_SSE2|HWY_NEON_BF16|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR))"
 )
-if(NOT MSVC)
-  # Without contraction, coordinates round as PyTorch's do, and alike on every instruction set.
-  # Without traps, the compiler may vectorise the border tests, which use `&` for that.
-  target_compile_options(ortdeform_kernels PUBLIC
-    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-trapping-math>"
-    "$<$<COMPILE_LANG_AND_ID:CXX,Clang,AppleClang>:-Wno-bitwise-instead-of-logical>")
-  # With this pass, GCC keeps two copies of a microkernel's integer sums, and runs out of registers.
-  set_source_files_properties(ops/cpu/deform_conv.cc PROPERTIES
-    COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>")
-endif()
-
+include(cmake/Compilers.cmake)
 include(cmake/Cuda.cmake)
 
-add_library(ortdeform SHARED ops/ort/node.cc ops/ort/plugin.cc)
+add_library(ortdeform SHARED ops/ort/node.cc ops/ort/plugin.cc ops/ort/stay_loaded.cc)
 target_include_directories(ortdeform SYSTEM PRIVATE "${ONNXRUNTIME_INCLUDE_DIR}")
-target_link_libraries(ortdeform PRIVATE ortdeform_kernels)
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  # Sessions outlive the options that loaded the library, so it must stay loaded.
+target_link_libraries(ortdeform PRIVATE ortdeform_kernels ${CMAKE_DL_LIBS})
+if(WIN32)
+  set_target_properties(ortdeform PROPERTIES PREFIX "")
+elseif(LINUX)
   target_link_options(ortdeform PRIVATE
-    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/ops/ort/exports.map"
-    LINKER:--no-undefined
-    LINKER:-z,nodelete
-  )
+    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/ops/ort/exports.map" LINKER:--no-undefined)
 endif()
 
+function(ortdeform_install_licenses folder)
+  foreach(name IN LISTS ARGN)
+    string(TOUPPER ${name} upper)
+    install(FILES ${${upper}_LICENSE} DESTINATION "${folder}/${name}" OPTIONAL)
+  endforeach()
+endfunction()
+
 if(SKBUILD)
-  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-  find_package(pybind11 CONFIG REQUIRED)
-  pybind11_add_module(_kernels NO_EXTRAS ops/bindings/cpu.cc ops/bindings/module.cc
-    $<$<BOOL:${ORTDEFORM_HAS_CUDA}>:ops/bindings/cuda.cc>)
-  target_link_libraries(_kernels PRIVATE ortdeform_kernels)
-  install(TARGETS ortdeform _kernels LIBRARY DESTINATION ortdeform RUNTIME DESTINATION ortdeform)
+  include(cmake/Python.cmake)
 else()
   install(TARGETS ortdeform)
+  install(FILES LICENSE DESTINATION share/licenses/ortdeform)
+  ortdeform_install_licenses(share/licenses/ortdeform highway onnxruntime)
 endif()

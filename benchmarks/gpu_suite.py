@@ -81,12 +81,10 @@ def run_step(command: list[str], seconds: float) -> tuple[bool, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("build/gpu-results.md"))
-    parser.add_argument("--headers", type=Path, default=ROOT / "build" / "headers")
     parser.add_argument("--rehearse", action="store_true", help="do all that needs no GPU")
     options = parser.parse_args()
     options.out.parent.mkdir(parents=True, exist_ok=True)
 
-    os.environ["CMAKE_PREFIX_PATH"] = str(options.headers.resolve())
     deadline, failed = time.monotonic() + TOTAL_SECONDS, []
     with options.out.open("w", buffering=1) as results:
         for name, command in steps(options.rehearse).items():

@@ -4,7 +4,9 @@
 #include <hwy/x86_cpuid.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
+#include <string>
 
 #if HWY_OS_LINUX && (HWY_TARGETS & HWY_NEON_BF16)
 #include <sys/auxv.h>
@@ -30,6 +32,12 @@ enum {
 enum { kBmi = 3, kAvx2 = 5, kBmi2 = 8, k512F = 16, k512Dq, k512Cd = 28, k512Bw = 30, k512Vl };
 enum { kVbmi = 1, kVbmi2 = 6, kGfni = 8, kVaes, kVpclmul, kVnni, kBitalg, kVpopcnt = 14 };
 enum { kAvxVnni = 4 };  // In EAX, of subleaf 1.
+
+// MSVC gets no AVX-512 from Highway, and has no assembly for VNNI.
+static constexpr bool IsCompiled(int64_t target) {
+  return (HWY_TARGETS & target) || HWY_STATIC_TARGET < target;  // The better have lower bits.
+}
+static constexpr bool kHasAssembly = !HWY_COMPILER_MSVC;
 
 static bool AreSaved(uint32_t registers) {
   uint32_t saved;
@@ -67,16 +75,16 @@ static std::vector<Isa> DetectIsas() {
   };
   // All that Highway compiles each target for, and whether the system saves those registers.
   const bool sse4 = has(1, kEcx, {kSse3, kSsse3, kSse41, kSse42, kPopcnt});
-  const bool avx2 = sse4 && has(1, kEcx, {kFma, kOsXsave, kAvx, kF16c}) &&
+  const bool avx2 = IsCompiled(HWY_AVX2) && sse4 && has(1, kEcx, {kFma, kOsXsave, kAvx, kF16c}) &&
                     has(7, kEbx, {kBmi, kAvx2, kBmi2}) && AreSaved(0b110);
   const bool avx512 =
-      avx2 && has(7, kEbx, {k512F, k512Dq, k512Cd, k512Bw, k512Vl}) && AreSaved(0b11100000);
+      IsCompiled(HWY_AVX3) && avx2 && has(7, kEbx, {k512F, k512Dq, k512Cd, k512Bw, k512Vl}) && AreSaved(0b11100000);
   const bool vnni =
-      avx512 && has(7, kEcx, {kVbmi, kVbmi2, kGfni, kVaes, kVpclmul, kVnni, kBitalg, kVpopcnt});
+      IsCompiled(HWY_AVX3_DL) && avx512 && has(7, kEcx, {kVbmi, kVbmi2, kGfni, kVaes, kVpclmul, kVnni, kBitalg, kVpopcnt});
   if (vnni) isas.push_back(Isa::kAvx512Vnni);
-  if (avx512 && has(7, kEcx, {kVnni})) isas.push_back(Isa::kCascadeLake);
+  if (kHasAssembly && avx512 && has(7, kEcx, {kVnni})) isas.push_back(Isa::kCascadeLake);
   if (avx512) isas.push_back(Isa::kAvx512);
-  if (avx2 && has(7, kEax, {kAvxVnni}, 1)) isas.push_back(Isa::kAvxVnni);
+  if (kHasAssembly && avx2 && has(7, kEax, {kAvxVnni}, 1)) isas.push_back(Isa::kAvxVnni);
   if (avx2) isas.push_back(Isa::kAvx2);
   if (sse4) isas.push_back(Isa::kSse4);
 #elif HWY_OS_LINUX && (HWY_TARGETS & HWY_NEON_BF16)

@@ -7,6 +7,7 @@
 #include "ort/cpu_provider.h"
 #include "ort/cuda_provider.h"
 #include "ort/custom_op.h"
+#include "ort/stay_loaded.h"
 
 namespace ortdeform::ort {
 namespace {
@@ -27,6 +28,7 @@ struct Domain {
   Ort::CustomOpDomain domain{kDomain};
 
   explicit Domain(const OrtApiBase& base) {
+    StayLoaded();
     runtime_api_version = ApiVersionOf(base);
     cpu::ForEachOperator([this](auto tag) { Add<OnCpu>(tag); });
 #ifdef ORTDEFORM_CUDA_ARCHITECTURES

@@ -1,6 +1,5 @@
 """The CUDA kernels' own source, built for the host and run under the sanitizers."""
 
-import fcntl
 import os
 import pickle
 import subprocess
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pybind11
+from filelock import FileLock
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -40,8 +40,7 @@ class Emulator:
         }
         definitions = [f"-D{name}={value}" for name, value in options.items()]
         folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # The tests run in several processes.
+        with FileLock(folder / "lock"):  # The tests run in several processes.
             subprocess.run(["cmake", "-S", HERE, "-B", folder, *definitions], check=True)
             subprocess.run(["cmake", "--build", folder, "-j", str(os.cpu_count())], check=True)
         self._folder, self._worker = folder, None

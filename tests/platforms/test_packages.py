@@ -1,13 +1,18 @@
 """Installed outside the checkout, as a user would. `make dist` builds the wheel."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
+import onnxruntime
 import pytest
 
+from cases import assert_close, simple_conv
 from ortdeform import Detector
 from pictures import SCENES
 from servers import served
@@ -17,7 +22,8 @@ ROOT = Path(__file__).parents[2]
 
 def install(folder, requirement, *options):
     subprocess.run([sys.executable, "-m", "venv", folder / "env"], check=True)
-    subprocess.run([folder / "env/bin/pip", "install", "-q", requirement, *options], check=True)
+    command = [folder / "env/bin/pip", "install", "-q", "--no-compile", requirement, *options]
+    subprocess.run(command, check=True)
     return folder / "env" / "bin"
 
 
@@ -25,10 +31,25 @@ def run(folder, *command):
     return subprocess.check_output(command, cwd=folder, text=True)
 
 
+def built(pattern):
+    (path,) = (ROOT / "dist").glob(pattern)
+    return path
+
+
 @pytest.fixture
 def wheel():
-    (path,) = (ROOT / "dist").glob("*manylinux*.whl")
-    return path
+    return built("*manylinux_2_28*.whl")
+
+
+@pytest.fixture
+def only_on_path(tmp_path, monkeypatch):
+    def keep(*programs):
+        (folder := tmp_path / "path").mkdir()
+        for name in programs:
+            (folder / name).symlink_to(shutil.which(name))
+        monkeypatch.setenv("PATH", str(folder))
+
+    return keep
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
@@ -40,7 +61,8 @@ def test_the_demo(wheel, tmp_path, source):
     assert (tmp_path / "demo-output" / "detections.png").is_file()
 
 
-def test_production_needs_no_pytorch(wheel, demo_model, tmp_path):
+def test_production_needs_no_pytorch_and_no_compiler(wheel, demo_model, tmp_path, only_on_path):
+    only_on_path()
     programs, expected = (
         install(tmp_path, f"{wheel}[cpu]"),
         Detector(demo_model).describe(SCENES[0]),
@@ -66,6 +88,30 @@ def test_production_needs_no_pytorch(wheel, demo_model, tmp_path):
 
 
 def test_the_source_archive_holds_no_build():
-    (archive,) = (ROOT / "dist").glob("*.tar.gz")
-    with tarfile.open(archive) as files:
+    with tarfile.open(built("*.tar.gz")) as files:
         assert not [name for name in files.getnames() if "/build/" in name or name.endswith(".so")]
+
+
+def test_the_source_archive_needs_no_conda_client_and_no_download(tmp_path, only_on_path):
+    only_on_path("c++", "as", "ld", "ar", "ranlib", "uname")
+    # A download would fail on these.
+    urls = [f"cmake.define.ORTDEFORM_{name}_URL={os.devnull}" for name in ("ONNXRUNTIME", "HIGHWAY")]
+    settings = [f"--config-settings={url}" for url in urls]
+    programs = install(tmp_path, f"{built('*.tar.gz')}[cpu]", *settings)
+    assert "All passed" in run(tmp_path, programs / "ortdeform", "check")
+
+
+@pytest.mark.parametrize("pattern", ["*.whl", "*.zip"])
+def test_the_licences_go_with_the_library(pattern):
+    with zipfile.ZipFile(built(pattern)) as archive:
+        names = {name.partition("/licenses/")[2] for name in archive.namelist()}
+    assert names >= {"LICENSE", "highway/LICENSE", "onnxruntime/LICENSE", "pybind11/LICENSE"}
+
+
+def test_the_library_alone(tmp_path):
+    shutil.unpack_archive(built("*.zip"), tmp_path)
+    (library,) = tmp_path.glob("*/libortdeform.so")
+    case, options = simple_conv(), onnxruntime.SessionOptions()
+    options.register_custom_ops_library(str(library))
+    session = onnxruntime.InferenceSession(case.model().SerializeToString(), options)
+    assert_close(session.run(None, case.feed())[0], case.eager())

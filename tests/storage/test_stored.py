@@ -13,22 +13,17 @@ import ortdeform
 from cases import assert_close
 from networks import AllOperators
 from ortdeform_torch.demo.detector import trained_detector
-
-FOLDER = Path(__file__).parents[1] / "stored"
-FILES = sorted(FOLDER.glob("*.onnx"))
-TOLERANCES = {"conv-float16": 5e-3, "conv-int8": 2e-2, "layers-int16": 3e-4}
+from stored_files import FILES, FOLDER, stored_case
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_each_node_form(path):
-    stored = dict(np.load(path.with_suffix(".npz")))
-    expected, options = stored.pop("y"), onnxruntime.SessionOptions()
+    inputs, expected, tolerance = stored_case(path)
+    options = onnxruntime.SessionOptions()
     options.register_custom_ops_library(ortdeform.library_path())
     for session in (onnxruntime.InferenceSession(path, options), ortdeform.session(path)):
-        feed = dict(
-            zip((entry.name for entry in session.get_inputs()), stored.values(), strict=True)
-        )
-        assert_close(session.run(None, feed)[0], expected, TOLERANCES.get(path.stem, 1e-4))
+        feed = dict(zip((entry.name for entry in session.get_inputs()), inputs, strict=True))
+        assert_close(session.run(None, feed)[0], expected, tolerance)
 
 
 def test_a_detectors_metadata():

@@ -1,10 +1,14 @@
 """The `ortdeform` command."""
 
 import contextlib
+import io
+import sys
 from collections.abc import Iterator
+from typing import Annotated
 
 import typer
 
+from .. import __version__
 from ..detection.images import ignore_decoder_warnings
 from ..library import is_runtime_error
 from .exporting import export
@@ -17,6 +21,23 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(is_asked_for: bool) -> None:
+    if is_asked_for:
+        typer.echo(f"ortdeform {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, help="Print the version, and exit."),
+    ] = False,
+) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows' pipes cannot take every file's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @contextlib.contextmanager

@@ -28,8 +28,10 @@ class Format(enum.StrEnum):
 def detect(
     model: options.Model,
     images: Annotated[list[Path], typer.Argument(metavar="IMAGES...", help="Files or folders.")],
-    out: Annotated[Path | None, typer.Option(help="By default, the standard output.")] = None,
-    format: Format = Format.JSONL,
+    out: Annotated[Path | None, typer.Option(help="A file for the results. By default, they are printed.")] = None,
+    format: Annotated[
+        Format, typer.Option(help="A line of JSON for each picture, or COCO's list of results.")
+    ] = Format.JSONL,
     annotations: Annotated[
         Path | None, typer.Option(help="A COCO file, for the ids of images and categories.")
     ] = None,
@@ -94,7 +96,7 @@ def serve(
     precision: options.Precision = "float32",
     workers: Annotated[int, typer.Option(min=1, help="Images worked on at once.")] = Limits.workers,
     queue: Annotated[int, typer.Option(min=0, help="Requests that may wait.")] = Limits.queue,
-    max_bytes: Annotated[int, typer.Option(min=1, help="Of a request.")] = Limits.max_bytes,
+    max_bytes: Annotated[int, typer.Option(min=1, help="Larger requests are refused.")] = Limits.max_bytes,
     max_pixels: options.MaxPixels = MAX_PIXELS,
     bit_depth: options.BitDepth = None,
 ) -> None:
@@ -121,7 +123,7 @@ def serve(
 
 def plot(
     model: options.Model,
-    image: Annotated[Path, typer.Argument(metavar="IMAGE")],
+    image: Annotated[Path, typer.Argument(metavar="IMAGE", help="The picture to run it on.")],
     out: Annotated[Path, typer.Option(help="A PNG, SVG or PDF file.")] = Path("sampling.png"),
     points: Annotated[
         list[str] | None, typer.Option("--point", help="X,Y in the image. May be repeated.")
@@ -131,7 +133,9 @@ def plot(
     ] = 0,
     layer: Annotated[int, typer.Option(help="The convolution to start from, by its index.")] = -1,
     depth: Annotated[int, typer.Option(help="Layers to trace back through.")] = 3,
-    offset_group: int = 0,
+    offset_group: Annotated[
+        int, typer.Option(help="Whose offsets to draw, where a layer has several groups.")
+    ] = 0,
     preprocessing: options.PreprocessingFile = None,
     bit_depth: options.BitDepth = None,
 ) -> None:

@@ -34,7 +34,8 @@ def detect_files(
     images = found.images
     if coco:
         _expect_distinct_ids(coco, images)
-    root = os.path.commonpath([_as_named(image).parent for image in images])
+    # Pictures on two of Windows' drives have no root, and only annotating needs one.
+    root = os.path.commonpath([_as_named(image).parent for image in images]) if pictures else ""
 
     # Only these can be where an annotated picture goes, and comparing with all would be slow.
     inputs = [image for image in images if image.resolve().name.endswith(ANNOTATED)]

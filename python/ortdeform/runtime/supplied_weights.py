@@ -40,10 +40,15 @@ def supplies_weights(options: Any, names: Collection[str]) -> bool:
         with tempfile.TemporaryDirectory(prefix="ortdeform-") as folder, _leaving_no_trace(options):
             path = Path(folder) / "marks.onnx"
             onnx.save(model, path, save_as_external_data=True, size_threshold=0)
-            marks = import_onnxruntime().InferenceSession(path, options, [CPU], enable_fallback=0)
-            return not all(np.array_equal(mark, _MARK) for mark in marks.run(None, {}))
+            return not _gives_marks(path, options)
     except Exception:  # What they bring does not fit a mark. Whatever else failed, True is safe.
         return True
+
+
+def _gives_marks(path: Path, options: Any) -> bool:
+    """The session ends with the call, since Windows cannot delete a file that it has mapped."""
+    marks = import_onnxruntime().InferenceSession(path, options, [CPU], enable_fallback=0)
+    return all(np.array_equal(mark, _MARK) for mark in marks.run(None, {}))
 
 
 @contextlib.contextmanager

@@ -3,8 +3,9 @@
 import contextlib
 import itertools
 import os
+import secrets
+import shutil
 import stat
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from .models import load_graph
 FilePath = str | os.PathLike[str]
 
 _LARGEST_BARE_GRAPH = 256_000_000  # A larger model holds its own weights.
+# On Windows, a file from a private folder stays private after it is moved out.
+_FOLDER_MODE = 0o777 if os.name == "nt" else 0o700
 
 
 @contextlib.contextmanager
@@ -26,14 +29,17 @@ def draft_of(
     A draft of a model may have its data beside it, under `unused_data_name(target)`.
     """
     path = expect_writable(target, inputs, model)
-    try:  # Beside the target, so that the last step is a rename.
-        folder = tempfile.TemporaryDirectory(prefix=".ortdeform-", dir=path.parent)
+    # Beside the target, so that the last step is a rename.
+    folder = path.with_name(f".ortdeform-{secrets.token_hex(6)}")
+    try:
+        folder.mkdir(_FOLDER_MODE)
     except OSError as error:
         raise OSError(f"Cannot write {target}: {error.strerror}") from error
-    with folder:
-        draft = Path(folder.name) / path.name
-        yield draft
+    try:
+        yield (draft := folder / path.name)
         _publish(draft, path, Path(target))
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def expect_writable(
@@ -87,13 +93,13 @@ def _data_files(model: Path) -> list[Path]:
 
 def _publish(draft: Path, path: Path, given: Path) -> None:
     data = [file for file in draft.parent.iterdir() if file != draft]
-    if path.exists():
+    for file in (*data, draft):
+        with file.open("r+b") as written:  # Windows flushes only what is open for writing.
+            os.fsync(written.fileno())
+    if path.exists() and os.name == "posix":
         _inherit_access(draft, [path])
         for file in data:
             _inherit_access(file, [path, *filter(Path.exists, _data_files(given))])
-    for file in (*data, draft):
-        with file.open("rb") as written:
-            os.fsync(written.fileno())
 
     with contextlib.ExitStack() as undo:
         for file in data:
@@ -110,10 +116,9 @@ def _publish(draft: Path, path: Path, given: Path) -> None:
 def _inherit_access(file: Path, predecessors: list[Path]) -> None:
     """The first one's owner, and the rights that all of them gave."""
     first, mode = predecessors[0].stat(), 0o7777
-    if hasattr(os, "chown"):
-        for user, group in ((-1, first.st_gid), (first.st_uid, -1)):
-            with contextlib.suppress(OSError):  # Only root may give a file away.
-                os.chown(file, user, group)
+    for user, group in ((-1, first.st_gid), (first.st_uid, -1)):
+        with contextlib.suppress(OSError):  # Only root may give a file away.
+            os.chown(file, user, group)
     for predecessor in predecessors:
         mode &= stat.S_IMODE(predecessor.stat().st_mode)
     file.chmod(mode)

@@ -1,0 +1,9 @@
+#pragma once
+
+namespace ortdeform::ort {
+
+// ONNX Runtime unloads a library with the options that loaded it, though sessions outlive those.
+// This keeps it until the process ends.
+void StayLoaded();
+
+}  // namespace ortdeform::ort
