@@ -2,7 +2,7 @@
 
 namespace ortdeform::ort {
 
-// ONNX Runtime unloads a library with the options that loaded it, though sessions outlive those.
+// A host may unload the library with the options that loaded it, though sessions outlive those.
 // This keeps it until the process ends.
 void StayLoaded();
 

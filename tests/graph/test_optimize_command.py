@@ -1,5 +1,6 @@
 import os
 import stat
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -123,6 +124,15 @@ def test_a_full_disk_loses_nothing(tmp_path, monkeypatch, saver):
     result = optimize(path, path)
     assert (result.exit_code, result.output) == (1, "Error: [Errno 28] No space left on device\n")
     assert contents(tmp_path) == before
+
+
+def test_a_large_models_temporary_copy_goes_with_its_session(tmp_path, monkeypatch):
+    monkeypatch.setattr(models, "_MAX_INLINE_BYTES", 1000)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    session = ortdeform.session(source := save(tmp_path / "in.onnx"))
+    assert len(list(tmp_path.iterdir())) == 2
+    del session
+    assert list(tmp_path.iterdir()) == [source]
 
 
 def test_a_model_too_large_for_one_file_gets_external_data(tmp_path, monkeypatch):

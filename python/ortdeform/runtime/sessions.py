@@ -47,6 +47,7 @@ if TYPE_CHECKING:
 
 # From then on, that fused kernel takes four times as long as the Add and the norm apart.
 _FIRST_SLOW_SKIP_LAYER_NORM = Version("1.30")
+_CAN_DELETE_MAPPED_FILES = os.name != "nt"  # ONNX Runtime maps a model's external data.
 
 
 def session(
@@ -111,6 +112,7 @@ def session(
         check_kernels(editable)
         # A saved model would name the data file of `_open_once`.
         is_opened_once = precision != "float32" and not options.optimized_model_filepath
+        is_opened_once &= _CAN_DELETE_MAPPED_FILES
         if changed and is_opened_once and all(map(is_readable, tensors_of(editable))):
             opened = _open_once(editable, open_session)
         elif changed or (isinstance(model, onnx.ModelProto) and is_too_large(editable)):
@@ -176,4 +178,6 @@ def _open_edited(
     save_model(model, path, None if has_unread_data else "model.data")
     opened = open_session(path)
     weakref.finalize(opened, folder.cleanup)  # It reads its file again when its providers change.
+    if not _CAN_DELETE_MAPPED_FILES:  # This runs before that, and lets the runtime's session go.
+        weakref.finalize(opened, vars(opened).clear)
     return opened
