@@ -16,7 +16,9 @@ def archive_library(wheel: Path) -> None:
     ):
         for entry in source.infolist():
             inside = PurePosixPath(*entry.filename.split("/")[1:])
-            if not entry.is_dir() and (inside.name in LIBRARIES or inside.is_relative_to("licenses")):
+            if not entry.is_dir() and (
+                inside.name in LIBRARIES or inside.is_relative_to("licenses")
+            ):
                 archive.writestr(f"{stem}/{inside}", source.read(entry))
 
 

@@ -77,10 +77,10 @@ static std::vector<Isa> DetectIsas() {
   const bool sse4 = has(1, kEcx, {kSse3, kSsse3, kSse41, kSse42, kPopcnt});
   const bool avx2 = IsCompiled(HWY_AVX2) && sse4 && has(1, kEcx, {kFma, kOsXsave, kAvx, kF16c}) &&
                     has(7, kEbx, {kBmi, kAvx2, kBmi2}) && AreSaved(0b110);
-  const bool avx512 =
-      IsCompiled(HWY_AVX3) && avx2 && has(7, kEbx, {k512F, k512Dq, k512Cd, k512Bw, k512Vl}) && AreSaved(0b11100000);
-  const bool vnni =
-      IsCompiled(HWY_AVX3_DL) && avx512 && has(7, kEcx, {kVbmi, kVbmi2, kGfni, kVaes, kVpclmul, kVnni, kBitalg, kVpopcnt});
+  const bool avx512 = IsCompiled(HWY_AVX3) && avx2 &&
+                      has(7, kEbx, {k512F, k512Dq, k512Cd, k512Bw, k512Vl}) && AreSaved(0b11100000);
+  const bool vnni = IsCompiled(HWY_AVX3_DL) && avx512 &&
+                    has(7, kEcx, {kVbmi, kVbmi2, kGfni, kVaes, kVpclmul, kVnni, kBitalg, kVpopcnt});
   if (vnni) isas.push_back(Isa::kAvx512Vnni);
   if (kHasAssembly && avx512 && has(7, kEcx, {kVnni})) isas.push_back(Isa::kCascadeLake);
   if (avx512) isas.push_back(Isa::kAvx512);

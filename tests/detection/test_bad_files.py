@@ -37,7 +37,7 @@ def from_the_future(path):
 
 MODELS = {
     "missing": (lambda path: None, "No such file"),
-    "a folder": (Path.mkdir, "Is a directory"),
+    "a folder": (Path.mkdir, "is a folder"),
     "empty": (Path.touch, "not an ONNX model"),
     "truncated": (
         lambda p: p.write_bytes(simple_conv().model().SerializeToString()[:99]),
@@ -75,13 +75,15 @@ def test_a_bad_model(refusal, command, model):
 @pytest.mark.parametrize("out", ["nowhere/out.png", ".", "/proc/out.png", "/dev/null"])
 @pytest.mark.parametrize("command", [name for name in COMMANDS if name != "serve"])
 def test_an_unwritable_output(refusal, demo_model, command, out):
-    assert f"Cannot write {out}" in refusal(COMMANDS[command](str(demo_model), out))
+    assert f"Cannot write {Path(out)}" in refusal(COMMANDS[command](str(demo_model), out))
 
 
+@pytest.mark.posix
 def test_an_unwritable_demo_folder(refusal):
     assert "/proc/demo" in refusal(["demo", "--out", "/proc/demo"])
 
 
+@pytest.mark.posix
 def test_a_port_in_use(refusal, demo_model):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])

@@ -16,7 +16,7 @@ from ortdeform import Detector
 from ortdeform.cli import app
 from pictures import SCENES
 
-NAMES = ["photos/007.jpg", "photos/b é/x.JPG", "photos/c/x.JPG"]
+NAMES = [str(Path("photos", name)) for name in ("007.jpg", "b é/x.JPG", "c/x.JPG")]
 
 
 @pytest.fixture
@@ -60,7 +60,8 @@ def test_pycocotools_scores_the_results(detect, demo_model):
     truth = {"info": {}, "images": [], "annotations": []}
     truth["categories"] = [{"id": 50 + digit, "name": str(digit)} for digit in range(10)]
     for image_id, name in enumerate(NAMES):
-        truth["images"].append({"id": image_id, "file_name": name.removeprefix("photos/")})
+        file_name = Path(name).relative_to("photos").as_posix()
+        truth["images"].append({"id": image_id, "file_name": file_name})
         for found in Detector(demo_model).describe(name)["detections"]:
             x1, y1, x2, y2 = found["box"]
             ids = {"id": len(truth["annotations"]) + 1, "image_id": image_id}
@@ -85,7 +86,7 @@ def test_a_numeric_name_is_a_coco_id(detect):
 
 
 def test_labels_and_preprocessing_from_files(detect):
-    Path("labels.txt").write_text("\r\n".join("abcdefghijk"), encoding="utf-8-sig")
+    Path("labels.txt").write_bytes("\r\n".join("abcdefghijk").encode("utf-8-sig"))
     Path("steps.json").write_text('{"longer_side": 768}', encoding="utf-16")
     result = detect(NAMES[0], "--labels", "labels.txt", "--preprocessing", "steps.json")
     found = json.loads(result.stdout)["detections"]
@@ -99,6 +100,7 @@ def test_an_input_is_never_overwritten(detect):
     assert Path(NAMES[0]).read_bytes() == SCENES[0].read_bytes()
 
 
+@pytest.mark.posix
 def test_linked_folders_are_followed_once_and_the_rest_is_counted(detect):
     Path("disk").mkdir()
     shutil.copy(SCENES[0], "disk/a.jpg")

@@ -105,7 +105,7 @@ def test_in_place_it_spares_data_that_a_copy_still_reads(tmp_path):
     path.chmod(0o600)
     assert "model.onnx.1.data" in optimize(path, path).output
     assert plugin_nodes(path) == ["DeformConv"]
-    for file in (path, tmp_path / "model.onnx.1.data"):
+    for file in (path, tmp_path / "model.onnx.1.data") if os.name == "posix" else ():
         assert stat.S_IMODE(file.stat().st_mode) == 0o600
     for file in (path, copy):
         assert_close(ortdeform.session(file).run(None, FEED)[0], EXPECTED)

@@ -17,8 +17,12 @@ def served(model, *options, python=sys.executable):
     command = [python, "-c", _COMMAND, "serve", model, "--port", "0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            line = process.stderr.readline()
-            assert line.startswith("Serving on http://127.0.0.1:"), line + process.stderr.read()
+            earlier = []  # ONNX Runtime may speak first.
+            while not (line := process.stderr.readline()).startswith("Serving on"):
+                assert line, "".join(earlier)
+                earlier.append(line)
+            assert line.startswith("Serving on http://127.0.0.1:")
+            assert not earlier or sys.platform == "win32"
             with httpx.Client(base_url=line.split()[-1], trust_env=False, timeout=60) as client:
                 yield process, client
         finally:

@@ -67,7 +67,9 @@ def test_the_prefix_path_is_honoured_and_old_headers_are_passed_over(headers, tm
 def test_headers_that_were_kept_need_no_download(tmp_path):
     configure(tmp_path / "first", "-DORTDEFORM_FILL_THIRD_PARTY=ON")
     kept = tmp_path / "first" / "third_party"
-    found = configure(tmp_path / "second", f"-DORTDEFORM_THIRD_PARTY={kept}", "-DORTDEFORM_CONDA=OFF")
+    found = configure(
+        tmp_path / "second", f"-DORTDEFORM_THIRD_PARTY={kept}", "-DORTDEFORM_CONDA=OFF"
+    )
     assert found == [kept / "onnxruntime", kept / "highway"]
     assert "Microsoft" in (found[0] / "LICENSE").read_text()
     assert "Apache License" in (found[1] / "LICENSE").read_text()

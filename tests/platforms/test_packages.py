@@ -95,7 +95,9 @@ def test_the_source_archive_holds_no_build():
 def test_the_source_archive_needs_no_conda_client_and_no_download(tmp_path, only_on_path):
     only_on_path("c++", "as", "ld", "ar", "ranlib", "uname")
     # A download would fail on these.
-    urls = [f"cmake.define.ORTDEFORM_{name}_URL={os.devnull}" for name in ("ONNXRUNTIME", "HIGHWAY")]
+    urls = [
+        f"cmake.define.ORTDEFORM_{name}_URL={os.devnull}" for name in ("ONNXRUNTIME", "HIGHWAY")
+    ]
     settings = [f"--config-settings={url}" for url in urls]
     programs = install(tmp_path, f"{built('*.tar.gz')}[cpu]", *settings)
     assert "All passed" in run(tmp_path, programs / "ortdeform", "check")

@@ -46,6 +46,7 @@ def assert_opens_alike(source, prepare=lambda options: None):
     assert_close(*results)
 
 
+@pytest.mark.posix
 def test_linked_data():
     save_with_data("blobs/m.onnx")
     Path("snapshot").mkdir()
@@ -57,7 +58,9 @@ def test_linked_data():
         assert op_types(ortdeform.optimize(path)) == ["DeformConv"]
 
 
-@pytest.mark.parametrize("location", ["../secret", "link", "absolute"])
+@pytest.mark.parametrize(
+    "location", ["../secret", pytest.param("link", marks=pytest.mark.posix), "absolute"]
+)
 def test_data_from_outside_the_folder_is_not_read(location):
     save_with_data("model/m.onnx")
     Path("model/data").rename("secret")

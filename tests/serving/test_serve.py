@@ -27,7 +27,9 @@ NAMES = [f"<é>{label}" for label in range(11)]
 
 @pytest.fixture(scope="module")
 def client(demo_model, tmp_path_factory):
-    (labels := tmp_path_factory.mktemp("serve") / "labels.txt").write_text("\n".join(NAMES))
+    (labels := tmp_path_factory.mktemp("serve") / "labels.txt").write_text(
+        "\n".join(NAMES), "utf-8"
+    )
     limits = ["--max-bytes", "500000", "--max-pixels", "4000000", "--workers", "1", "--queue", "1"]
     with served(demo_model, "--labels", labels, *limits) as (_, client):
         yield client
@@ -135,6 +137,7 @@ def test_openapi_describes_it(client):
     assert "multipart/form-data" in paths["/detect"]["post"]["requestBody"]["content"]
 
 
+@pytest.mark.posix
 def test_on_sigterm_a_request_in_flight_finishes(demo_model):
     def has_stopped_listening():
         try:

@@ -45,7 +45,10 @@ def _users_files(demo_model):
 
 
 @pytest.mark.usefixtures("_users_files")
-@pytest.mark.parametrize("out", ["m.onnx.data", "link.png", "hard.png", "weights.png"])
+@pytest.mark.parametrize(
+    "out",
+    ["m.onnx.data", pytest.param("link.png", marks=pytest.mark.posix), "hard.png", "weights.png"],
+)
 @pytest.mark.parametrize(
     "line",
     [
@@ -103,6 +106,7 @@ def assert_gives(path, expected):
         np.testing.assert_allclose(results(None, {"input": X.numpy()})[0], expected, atol=1e-5)
 
 
+@pytest.mark.posix
 def test_export_spares_older_data_and_keeps_its_privacy(caplog):
     first, old = exported("m.onnx", external_data=True)
     shutil.copy("m.onnx", "v1.onnx")
@@ -129,6 +133,7 @@ def test_export_refuses_its_labels_and_a_models_data():
     assert contents() == before
 
 
+@pytest.mark.posix
 def test_a_model_written_through_a_link_opens_by_both_names():
     Path("v3").mkdir()
     Path("latest.onnx").symlink_to("v3/model.onnx")

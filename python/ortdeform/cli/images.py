@@ -28,7 +28,9 @@ class Format(enum.StrEnum):
 def detect(
     model: options.Model,
     images: Annotated[list[Path], typer.Argument(metavar="IMAGES...", help="Files or folders.")],
-    out: Annotated[Path | None, typer.Option(help="A file for the results. By default, they are printed.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A file for the results. By default, they are printed.")
+    ] = None,
     format: Annotated[
         Format, typer.Option(help="A line of JSON for each picture, or COCO's list of results.")
     ] = Format.JSONL,
@@ -96,7 +98,9 @@ def serve(
     precision: options.Precision = "float32",
     workers: Annotated[int, typer.Option(min=1, help="Images worked on at once.")] = Limits.workers,
     queue: Annotated[int, typer.Option(min=0, help="Requests that may wait.")] = Limits.queue,
-    max_bytes: Annotated[int, typer.Option(min=1, help="Larger requests are refused.")] = Limits.max_bytes,
+    max_bytes: Annotated[
+        int, typer.Option(min=1, help="Larger requests are refused.")
+    ] = Limits.max_bytes,
     max_pixels: options.MaxPixels = MAX_PIXELS,
     bit_depth: options.BitDepth = None,
 ) -> None:

@@ -76,7 +76,9 @@ def bench(
     ] = None,
     provider: options.Provider = "cpu",
     device: options.Device = 0,
-    threads: Annotated[int, typer.Option(min=1, max=1024, help="The threads that each library gets.")] = _DEFAULT_THREADS,
+    threads: Annotated[
+        int, typer.Option(min=1, max=1024, help="The threads that each library gets.")
+    ] = _DEFAULT_THREADS,
     rounds: Annotated[int, typer.Option(min=1, help="The best of this many counts.")] = 5,
     json: Annotated[
         Path | None, typer.Option(help="Also write the times here, in seconds.")

@@ -18,7 +18,8 @@ Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")]
 Provider = Annotated[str, typer.Option(help="cpu, cuda, or ONNX Runtime's name for a provider.")]
 Device = Annotated[int, typer.Option(min=0, help="The GPU's number.")]
 Threads = Annotated[
-    int | None, typer.Option(min=1, max=1024, help="The model's threads. By default, one for each core.")
+    int | None,
+    typer.Option(min=1, max=1024, help="The model's threads. By default, one for each core."),
 ]
 Precision = Annotated[
     operators.Precision,

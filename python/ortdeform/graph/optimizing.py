@@ -1,12 +1,13 @@
 """`optimize`, from a model to a model, and from a file to a file."""
 
 import copy
+import gc
 
 import onnx
 
 from ..operators import Precision
 from ..storage.drafts import FilePath, draft_of, unused_data_name
-from ..storage.external_data import data_locations
+from ..storage.external_data import CAN_DELETE_MAPPED_FILES, data_locations
 from ..storage.models import ModelSource, is_too_large, load_model, save_model, to_proto
 from . import Pass, expect_precision, for_anywhere, for_other_runtimes, rewrite
 from .report import Report
@@ -46,6 +47,9 @@ def optimize_file(
         save_model(model, draft, data)
         if data_locations(model):
             report.add("added", None, f"its weights, in {data!r}")
+    if has_data and not CAN_DELETE_MAPPED_FILES:  # A graph has cycles, which hold on to its files.
+        del model
+        gc.collect()
     return report
 
 

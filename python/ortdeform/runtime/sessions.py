@@ -28,7 +28,14 @@ from ..graph import (
 from ..graph.helpers.reading import is_ours
 from ..library import import_onnxruntime, library_path
 from ..operators import DOMAIN, OPERATORS, Precision
-from ..storage.external_data import copy_data, initializers_of, is_readable, locate_data, tensors_of
+from ..storage.external_data import (
+    CAN_DELETE_MAPPED_FILES,
+    copy_data,
+    initializers_of,
+    is_readable,
+    locate_data,
+    tensors_of,
+)
 from ..storage.models import (
     ModelSource,
     NotEditableError,
@@ -47,7 +54,6 @@ if TYPE_CHECKING:
 
 # From then on, that fused kernel takes four times as long as the Add and the norm apart.
 _FIRST_SLOW_SKIP_LAYER_NORM = Version("1.30")
-_CAN_DELETE_MAPPED_FILES = os.name != "nt"  # ONNX Runtime maps a model's external data.
 
 
 def session(
@@ -112,7 +118,7 @@ def session(
         check_kernels(editable)
         # A saved model would name the data file of `_open_once`.
         is_opened_once = precision != "float32" and not options.optimized_model_filepath
-        is_opened_once &= _CAN_DELETE_MAPPED_FILES
+        is_opened_once &= CAN_DELETE_MAPPED_FILES
         if changed and is_opened_once and all(map(is_readable, tensors_of(editable))):
             opened = _open_once(editable, open_session)
         elif changed or (isinstance(model, onnx.ModelProto) and is_too_large(editable)):
@@ -178,6 +184,6 @@ def _open_edited(
     save_model(model, path, None if has_unread_data else "model.data")
     opened = open_session(path)
     weakref.finalize(opened, folder.cleanup)  # It reads its file again when its providers change.
-    if not _CAN_DELETE_MAPPED_FILES:  # This runs before that, and lets the runtime's session go.
+    if not CAN_DELETE_MAPPED_FILES:  # This runs before that, and lets the runtime's session go.
         weakref.finalize(opened, vars(opened).clear)
     return opened

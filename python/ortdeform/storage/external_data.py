@@ -3,11 +3,14 @@
 A tensor that `locate_data` has found has an absolute location. Any other cannot be read.
 """
 
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import onnx_ir as ir
+
+CAN_DELETE_MAPPED_FILES = os.name != "nt"  # Both onnx-ir and ONNX Runtime map external data.
 
 
 def locate_data(model: ir.Model, path: Path) -> None:

@@ -51,6 +51,8 @@ def load_graph(source: ModelSource) -> ir.Model:
 def is_ort_format(source: ModelSource) -> bool:
     """Whether it is what ONNX Runtime saves as `.ort`."""
     if isinstance(source, str | os.PathLike):
+        if Path(source).is_dir():  # Windows would speak of permissions.
+            raise IsADirectoryError(f"{source} is a folder, expected an ONNX file")
         with Path(source).open("rb") as file:
             source = file.read(8)
     place, mark = _ORT_FORMAT_MARK
