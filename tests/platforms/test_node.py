@@ -1,6 +1,7 @@
 """Node.js cannot load a plugin, and runs our files through their standard forms."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -10,10 +11,13 @@ import pytest
 from cases import assert_close
 from stored_files import FILES, stored_case
 
+FOLDER = Path(__file__).parents[2] / "build" / "node"
 HOST = """
 const ort = require("onnxruntime-node");
 const given = JSON.parse(require("fs").readFileSync(0));
-const arrays = { float32: Float32Array, float16: Uint16Array, int64: BigInt64Array };
+const arrays = {
+  bool: Uint8Array, float16: Uint16Array, float32: Float32Array, int64: BigInt64Array
+};
 
 ort.InferenceSession.create(process.argv[1]).then(async (session) => {
   const feed = {};
@@ -27,13 +31,21 @@ ort.InferenceSession.create(process.argv[1]).then(async (session) => {
 """
 
 
+def test_its_sessions_have_no_option_for_a_plugin():
+    """When this fails, the table of hosts in docs/building.md is out of date."""
+    api = (FOLDER / "node_modules/onnxruntime-common/lib/inference-session.ts").read_text()
+    options = re.findall(r"(\w+)\?:", api)
+    assert "intraOpNumThreads" in options
+    assert [name for name in options if re.search("(?i)custom|librar|plugin", name)] == []
+
+
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
 def test_each_stored_file(path):
     inputs, expected, tolerance = stored_case(path)
     given = [{"type": a.dtype.name, "shape": a.shape, "bytes": list(a.tobytes())} for a in inputs]
     answer = subprocess.check_output(
         ["node", "--eval", HOST, path],
-        cwd=Path(__file__).parents[2] / "build" / "node",
+        cwd=FOLDER,
         input=json.dumps(given).encode(),
     )
     shape, content = json.loads(answer)
