@@ -21,6 +21,9 @@ SCENE = SCENES[0].read_bytes()
 @pytest.fixture
 def client(demo_model, monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    # Ray kills a proxy that misses three checks of 5 seconds, as one starting under load does.
+    for check in ("READY", "HEALTH"):
+        monkeypatch.setenv(f"RAY_SERVE_PROXY_{check}_CHECK_TIMEOUT_S", "120")
     ray.init("local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
     try:
         serve.start(http_options={"host": "127.0.0.1", "port": (port := free_port())})
