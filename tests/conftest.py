@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import ortdeform
 from arm import ARM_BACK_ENDS
 from cases import run_in_session
-from emulator import LARGE, SMALL, Emulator
+from emulator import LARGE, ROOT, SMALL, Emulator
 from gpu import GPU_BACK_ENDS
 from ortdeform.cli import app
 
@@ -58,8 +58,8 @@ def isa(request, monkeypatch):
 
 @pytest.fixture(scope="session")
 def emulator():
-    if not shutil.which("cmake"):
-        pytest.skip("CMake, which builds the CUDA emulator, is not installed")
+    if not (sys.platform == "linux" and shutil.which("cmake") and (ROOT / "ops").is_dir()):
+        pytest.skip("The CUDA emulator needs Linux, CMake and the kernels' source")
     with contextlib.closing(Emulator()) as built:
         yield built
 

@@ -93,7 +93,7 @@ def test_the_source_archive_holds_no_build():
 
 
 def test_the_source_archive_needs_no_conda_client_and_no_download(tmp_path, only_on_path):
-    only_on_path("c++", "as", "ld", "ar", "ranlib", "uname")
+    only_on_path("g++", "as", "ld", "ar", "ranlib", "uname")
     # A download would fail on these.
     urls = [
         f"cmake.define.ORTDEFORM_{name}_URL={os.devnull}" for name in ("ONNXRUNTIME", "HIGHWAY")

@@ -91,8 +91,8 @@ def test_a_file_that_is_no_model(tmp_path, content):
 
 
 def test_the_library_exports_only_its_entry_points_and_does_not_link_to_onnx_runtime():
-    if not shutil.which("nm"):
-        pytest.skip("binutils is not installed")
+    if not (sys.platform == "linux" and shutil.which("nm")):
+        pytest.skip("It needs Linux and binutils")
     path = ortdeform.library_path()
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", path], text=True)
     assert symbols.split() == ["OrtDeformExpectThreads", "RegisterCustomOps"]
