@@ -86,7 +86,9 @@ class DCNv4Function(Function):
 
 
 def compiled_attention(value, planes, locations, weights):
-    shapes = torch.cat([torch.full((1,), n) for plane in planes for n in plane]).view(-1, 2)
+    # Without a stated type, PyTorch 2.9 exports `full` as floats.
+    sizes = [torch.full((1,), n, dtype=torch.long) for plane in planes for n in plane]
+    shapes = torch.cat(sizes).view(-1, 2)
     return MSDeformAttnFunction.apply(value, shapes, None, locations, weights, 64)
 
 

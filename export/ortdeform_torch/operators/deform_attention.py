@@ -30,7 +30,7 @@ def deform_attention(
     """
     if not isinstance(shapes, Tensor):
         # Unlike `torch.tensor`, this keeps traced sizes free.
-        sizes = [torch.full((1,), size, device=value.device) for pair in shapes for size in pair]
+        sizes = [value.new_full((1,), size, dtype=torch.long) for pair in shapes for size in pair]
         shapes = torch.cat(sizes).reshape(len(shapes), -1)
     counts = None if points is None else torch.tensor(points, device=value.device)
     return deform_attention_node(value, shapes.long(), locations, weights, counts)
