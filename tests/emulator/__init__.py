@@ -1,7 +1,9 @@
 """The CUDA kernels' own source, built for the host and run under the sanitizers."""
 
+import contextlib
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -88,3 +90,13 @@ class Emulator:
         return subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment
         )
+
+
+def with_planted_fault(folder, source, right, wrong):
+    """An emulator of a copy of the kernels, in which one place of one file is changed."""
+    for name in ("ops", "cmake"):
+        shutil.copytree(ROOT / name, folder / name)
+    text = (folder / source).read_text()
+    assert text.count(right) == 1
+    (folder / source).write_text(text.replace(right, wrong))
+    return contextlib.closing(Emulator(folder / "build", folder))

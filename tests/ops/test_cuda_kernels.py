@@ -1,14 +1,12 @@
 """What is particular to the CUDA kernels. The shared parity and odd-input tests run them too."""
 
-import contextlib
 import functools
-import shutil
 
 import numpy as np
 import pytest
 
 from cases import RANDOM_CASES, assert_close, conv_case, simple_conv, simple_pooling
-from emulator import LARGE, ROOT, TURING, CrashError, Device, Emulator
+from emulator import LARGE, TURING, CrashError, Device, with_planted_fault
 from gpu import run_in_cuda_session, run_on_tensors
 from ortdeform.bench.layers import read_layers
 from ortdeform.operators import POOLINGS
@@ -172,14 +170,9 @@ def test_the_far_end_of_a_pooling_past_2_to_the_31(emulator):
 
 @pytest.mark.slow
 def test_the_emulator_catches_an_off_by_one_in_a_tile_bound(emulator, tmp_path):
-    for folder in ("ops", "cmake"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    kernel = tmp_path / "ops/cuda/conv/gemm_kernel.h"
     right, wrong = "channel < channels_", "channel <= channels_"
-    assert kernel.read_text().count(right) == 1
-    kernel.write_text(kernel.read_text().replace(right, wrong))
     with (
-        contextlib.closing(Emulator(tmp_path / "build", tmp_path)) as faulty,
+        with_planted_fault(tmp_path, "ops/cuda/conv/gemm_kernel.h", right, wrong) as faulty,
         pytest.raises(CrashError),
     ):
         faulty.run(simple_conv(**RAGGED["few outputs"]))

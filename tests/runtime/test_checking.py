@@ -1,7 +1,6 @@
 """The trial before a GPU's first session, and `ortdeform check`. The emulator is the GPU."""
 
 import contextlib
-import shutil
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from typer.testing import CliRunner
 
 import ortdeform
 from cases import Case, assert_close, simple_case
-from emulator import LARGE, ROOT, Emulator
+from emulator import LARGE, ROOT, with_planted_fault
 from ortdeform import _kernels
 from ortdeform.checking import command, first_session
 from ortdeform.checking.cases import device_cases
@@ -117,13 +116,8 @@ def test_a_fault_is_an_error_each_time(monkeypatch, fault):
 
 @pytest.mark.slow
 def test_a_fault_that_is_planted_in_the_largest_tile_alone(monkeypatch, tmp_path):
-    for folder in ("ops", "cmake"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    product = tmp_path / "ops/cuda/conv/products.h"
     right, wrong = "sums[p / 2][c / 2]", "sums[p / 2][p == 7 && c == 15 ? 0 : c / 2]"
-    assert product.read_text().count(right) == 1
-    product.write_text(product.read_text().replace(right, wrong))
-    with contextlib.closing(Emulator(tmp_path / "build", tmp_path)) as faulty:
+    with with_planted_fault(tmp_path, "ops/cuda/conv/products.h", right, wrong) as faulty:
         StandIn(monkeypatch, lambda case, tf32: faulty.run(case, LARGE, tf32))
         with pytest.raises(ValueError, match=r"DeformConv \(tile 4\) differs from the CPU's"):
             cuda_session("DeformConv")
