@@ -14,6 +14,7 @@ from torchvision.ops import MultiScaleRoIAlign
 from .layers import DeformConv2d, DeformPSRoIPool, DeformRoIPool, load_as_zero_if_absent
 from .multi_scale import MultiScaleDeformRoIPool
 
+OFFSET_LR_SHARE = 0.1  # See the ablation in docs/training.md.
 _OFFSET_BRANCHES = {
     DeformConv2d: "conv_offset",
     DeformRoIPool: "offset_fc",
@@ -118,11 +119,22 @@ def offset_parameters(model: nn.Module) -> list[nn.Parameter]:
     return [parameter for branch in _offset_branches(model) for parameter in branch.parameters()]
 
 
-def parameter_groups(model: nn.Module, offset_lr: float) -> list[dict[str, object]]:
-    """An optimizer's `params`, which give the offset branches a learning rate of their own."""
+def parameter_groups(
+    model: nn.Module, offset_lr: float | None = None, *, lr: float | None = None
+) -> list[dict[str, Any]]:
+    """An optimizer's `params`, which give the offset branches a learning rate of their own.
+
+    Give `lr`, the rate of all other weights, and the offsets get the recommended tenth of it.
+    `offset_lr` sets theirs outright.
+    """
+    if offset_lr is None:
+        if lr is None:
+            raise ValueError("parameter_groups needs lr, or offset_lr")
+        offset_lr = OFFSET_LR_SHARE * lr
     offsets = dict.fromkeys(offset_parameters(model))
     others = [parameter for parameter in model.parameters() if parameter not in offsets]
-    return [{"params": others}, {"params": list(offsets), "lr": offset_lr}]
+    main_rate = {} if lr is None else {"lr": lr}
+    return [{"params": others, **main_rate}, {"params": list(offsets), "lr": offset_lr}]
 
 
 def _offset_branches(model: nn.Module) -> list[nn.Module]:

@@ -18,7 +18,7 @@ WEIGHTS = ASSETS / "detector.pt"
 CLASS_NAMES = ("background", *"0123456789")
 
 _CHANNELS = 64
-_STRIDE = 8
+STRIDE = 8
 _BINS = 5
 _HEAD_WIDTH = 128
 
@@ -30,6 +30,9 @@ class Design:
     head: Literal["faster-rcnn", "r-fcn"] = "faster-rcnn"
     deformable_convolution: bool = True
     deformable_pooling: bool = True
+
+    def plain(self) -> "Design":
+        return Design(self.head, deformable_convolution=False, deformable_pooling=False)
 
 
 def _backbone() -> nn.Sequential:
@@ -51,21 +54,21 @@ def build_detector(design: Design, shorter_side: int = 256) -> FasterRCNN:
         _backbone(),
         min_size=shorter_side,
         max_size=3 * shorter_side,
-        rpn_anchor_generator=AnchorGenerator(((20, 34, 56),), ((1.0, 2.0),)),
-        rpn_pre_nms_top_n_train=200,
-        rpn_post_nms_top_n_train=48,
-        rpn_pre_nms_top_n_test=600,
+        rpn_anchor_generator=AnchorGenerator(((18, 30, 50, 82, 130),), ((1.0, 2.0),)),
+        rpn_pre_nms_top_n_train=400,
+        rpn_post_nms_top_n_train=96,
+        rpn_pre_nms_top_n_test=1000,
         rpn_post_nms_top_n_test=150,
         rpn_fg_iou_thresh=0.6,
-        rpn_batch_size_per_image=64,
+        rpn_batch_size_per_image=128,
         box_head=TwoMLPHead(_CHANNELS * _BINS**2, _HEAD_WIDTH),
         box_predictor=FastRCNNPredictor(_HEAD_WIDTH, len(CLASS_NAMES)),
         box_nms_thresh=0.3,
-        box_batch_size_per_image=24,
+        box_batch_size_per_image=48,
         box_positive_fraction=0.5,
     )
     # FasterRCNN's constructor accepts no pooling but its own.
-    heads, pooling = detector.roi_heads, (_CHANNELS, _BINS, 1 / _STRIDE, design.deformable_pooling)
+    heads, pooling = detector.roi_heads, (_CHANNELS, _BINS, 1 / STRIDE, design.deformable_pooling)
     if design.head == "r-fcn":
         heads.box_roi_pool = PositionSensitivePool(*pooling, _HEAD_WIDTH, len(CLASS_NAMES))
         heads.box_head, heads.box_predictor = nn.Identity(), Vote()

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,10 +15,13 @@ from torchvision.ops import box_convert
 from .detector import CLASS_NAMES
 from .scenes import Scene, SceneMaker
 
+SIZES = {"small": 32**2, "medium": 96**2, "large": math.inf}  # Up to these areas, as in COCO.
+
 
 def unseen_scenes(count: int) -> list[Scene]:
+    """Every other one is on a photograph as it is."""
     maker = SceneMaker("test", seed=0)
-    return [maker.make(256, 384, attempts=10) for _ in range(count)]
+    return [maker.make(256, 384, 10, is_collage=index % 2 == 1) for index in range(count)]
 
 
 def average_precision(
@@ -36,7 +40,8 @@ def average_precision(
         evaluation.evaluate()
         evaluation.accumulate()
         evaluation.summarize()
-    return dict(zip(("AP", "AP50", "AP75"), evaluation.stats[:3].tolist(), strict=True))
+    names = "AP", "AP50", "AP75", *SIZES
+    return dict(zip(names, evaluation.stats[:6].tolist(), strict=True))
 
 
 def _records(image: int, boxes: Tensor, labels: Tensor, scores: Tensor) -> list[dict[str, Any]]:

@@ -3,10 +3,10 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import RoIAlign
 
 from ..layers import DeformPSRoIPool, DeformRoIPool
 from ..operators.deform_psroi_pool import deform_psroi_pool
+from ..operators.deform_roi_pool import deform_roi_pool
 
 _SAMPLES = 2  # Along each side of a bin.
 
@@ -20,13 +20,12 @@ class BoxPool(nn.Module):
 
     def __init__(self, channels: int, bins: int, scale: float, deformable: bool) -> None:
         super().__init__()
-        self.pool = (
-            DeformRoIPool(channels, bins, scale, _SAMPLES)
-            if deformable
-            else RoIAlign(bins, scale, _SAMPLES, aligned=True)
-        )
+        self.settings = bins, scale, _SAMPLES
+        self.pool = DeformRoIPool(channels, *self.settings) if deformable else None
 
     def forward(self, features: dict[str, Tensor], boxes: list[Tensor], _sizes: object) -> Tensor:
+        if self.pool is None:
+            return deform_roi_pool(features["0"], _as_rois(boxes), None, *self.settings)
         pooled: Tensor = self.pool(features["0"], _as_rois(boxes))
         return pooled
 

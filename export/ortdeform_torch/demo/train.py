@@ -1,61 +1,94 @@
 """Train the demo detector: `python -m ortdeform_torch.demo.train OUT`."""
 
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import torch
 import typer
-from rich.progress import Progress
+from rich.progress import track
+from torch import Tensor
 from torchvision.models.detection import FasterRCNN
 from torchvision.transforms.functional import to_pil_image
 
 from ortdeform.storage.drafts import draft_of
 
+from ..conversion import OFFSET_LR_SHARE, parameter_groups
 from .detector import WEIGHTS, Design, build_detector, trained_detector
 from .evaluate import average_precision, unseen_scenes
 from .scenes import SceneMaker
 
+Weights = Mapping[str, Tensor]
+
 # Digits keep their size in pixels, so small scenes teach as much and cost less.
-_SCENE_SIDE = 128
-_BATCH = 8
-_LEARNING_RATE = 3e-3
+_SCENE_SIDE = 192
+_BATCH = 4
+_DIGITS_TO_A_SCENE = 10
+_FIRST_RATE, _CONTINUING_RATE = 3e-3, 1.5e-3
+_WARM_UP = 0.1
 _SAMPLE_SCENES = 3
 
 
-def train(design: Design, steps: int, seed: int) -> FasterRCNN:
-    """Designs trained with one seed see the same scenes in the same order."""
-    torch.manual_seed(seed)
+class Batch(NamedTuple):
+    images: Tensor  # As bytes, so that many can be kept.
+    targets: list[dict[str, Tensor]]
+
+
+def batches(seed: int) -> Iterator[Batch]:
     maker = SceneMaker("train", seed)
+    while True:
+        scenes = [maker.make(_SCENE_SIDE, _SCENE_SIDE, _DIGITS_TO_A_SCENE) for _ in range(_BATCH)]
+        images = torch.stack([scene.image for scene in scenes]).mul(255).round().byte()
+        yield Batch(images, [{"boxes": scene.boxes, "labels": scene.labels} for scene in scenes])
+
+
+def train(
+    design: Design,
+    data: Iterable[Batch],
+    steps: int,
+    seed: int,
+    start: Weights | None = None,
+    offset_share: float = OFFSET_LR_SHARE,
+) -> FasterRCNN:
+    """From nothing, or at a lower rate from a plain detector's weights."""
+    torch.manual_seed(seed)
     detector = build_detector(design, _SCENE_SIDE)
-    optimizer = torch.optim.AdamW(detector.parameters(), _LEARNING_RATE, weight_decay=0.05)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _LEARNING_RATE, steps, pct_start=0.1)
-    with Progress() as progress:
-        task = progress.add_task("Training", total=steps)
-        for _ in range(steps):
-            scenes = [maker.make(_SCENE_SIDE, _SCENE_SIDE, attempts=8) for _ in range(_BATCH)]
-            targets = [{"boxes": scene.boxes, "labels": scene.labels} for scene in scenes]
-            losses = detector([scene.image for scene in scenes], targets)
-            loss = torch.stack(list(losses.values())).sum()
-            optimizer.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(detector.parameters(), 5.0)
-            optimizer.step()
-            schedule.step()
-            progress.update(task, advance=1, description=f"Training, loss {loss.item():.3f}")
+    detector.load_state_dict({**detector.state_dict(), **(start or {})})
+    detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    rate = _CONTINUING_RATE if start else _FIRST_RATE
+    groups = parameter_groups(detector, offset_share * rate, lr=rate)
+    optimizer = torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _share(step / steps))
+    for images, targets in itertools.islice(data, steps):
+        losses = detector(list(images / 255), targets)
+        optimizer.zero_grad()
+        torch.stack(list(losses.values())).sum().backward()
+        torch.nn.utils.clip_grad_norm_(detector.parameters(), 5.0)
+        optimizer.step()
+        schedule.step()
     return detector
+
+
+def _share(progress: float) -> float:
+    """Of the learning rate: a straight rise, under half a cosine."""
+    return min(0.04 + progress / _WARM_UP, 1) * (1 + math.cos(math.pi * progress)) / 2
 
 
 def main(
     out: Annotated[Path, typer.Argument(help="Folder for the weights and sample scenes.")],
-    steps: Annotated[int, typer.Option(min=20)] = 6000,
-    seed: int = 0,
-    test_scenes: Annotated[int, typer.Option(min=_SAMPLE_SCENES)] = 300,
+    steps: Annotated[int, typer.Option(min=1, help="Plain, and again deformable.")] = 5000,
+    seed: Annotated[int, typer.Option(help="For the weights and the scenes.")] = 0,
+    test_scenes: Annotated[int, typer.Option(min=_SAMPLE_SCENES, help="To score on.")] = 300,
 ) -> None:
-    """Train on generated scenes, save the weights, and score them on unseen scenes."""
+    """Train a plain detector, continue it with both modules, and score it on unseen scenes."""
     out.mkdir(parents=True, exist_ok=True)
-    weights = out / WEIGHTS.name
-    with draft_of(weights) as draft:
-        torch.save(train(Design(), steps, seed).half().state_dict(), draft)  # Half the size.
+    weights, design = out / WEIGHTS.name, Design()
+    data = iter(track(itertools.islice(batches(seed), 2 * steps), "Training", 2 * steps))
+    plain = train(design.plain(), data, steps, seed).state_dict()
+    with draft_of(weights) as draft:  # Half precision halves the file.
+        torch.save(train(design, data, steps, seed, plain).half().state_dict(), draft)
 
     scenes = unseen_scenes(test_scenes)
     for number, scene in enumerate(scenes[:_SAMPLE_SCENES], start=1):

@@ -1,11 +1,14 @@
-"""Deformable convolution, v1 and v2, on torchvision's kernel."""
+"""Deformable convolution, v1 and v2, on torchvision's kernel or our faster form for the CPU."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import torch
 import torchvision
 from torch import Tensor
 
+from .cpu_convolution import convolve
 from .node import exports_as, pair, widen
 
 
@@ -45,8 +48,8 @@ def _group_attributes(x: Tensor, weight: Tensor, offset: Tensor, *_: object) -> 
     }
 
 
-@exports_as("DeformConv", _group_attributes)
-def deform_conv_node(
+def _on_kernel(
+    kernel: Callable[..., Tensor],
     x: Tensor,
     weight: Tensor,
     offset: Tensor,
@@ -59,7 +62,7 @@ def deform_conv_node(
 ) -> Tensor:
     # torchvision reads out of bounds at a NaN offset, but takes an infinite one as outside.
     offset = offset.masked_fill(offset.isnan(), math.inf)
-    output: Tensor = torchvision.ops.deform_conv2d(
+    output = kernel(
         widen(x),
         widen(offset),
         widen(weight),
@@ -70,3 +73,17 @@ def deform_conv_node(
         None if mask is None else widen(mask),
     )
     return output.to(x.dtype)
+
+
+_by_torchvision = functools.partial(_on_kernel, torchvision.ops.deform_conv2d)
+
+
+# An export is checked against torchvision's kernel, which may well be the model's own.
+@exports_as("DeformConv", _group_attributes, reference=_by_torchvision)
+def deform_conv_node(x: Tensor, *inputs: Tensor | None, **attributes: list[int]) -> Tensor:
+    """Its inputs are the weight, the offset, the bias and the mask."""
+    # Tracers and compilers know torchvision's as one operator.
+    is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
+    if x.device.type != "cpu" or is_traced or not x.numel():
+        return _by_torchvision(x, *inputs, **attributes)
+    return _on_kernel(convolve, x, *inputs, **attributes)

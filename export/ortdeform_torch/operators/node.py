@@ -25,13 +25,14 @@ FUNCTIONS: dict[Eager, Operator] = {}
 
 
 def exports_as(
-    op_type: str, implied_attributes: AttributeRule | None = None
+    op_type: str, implied_attributes: AttributeRule | None = None, reference: Eager | None = None
 ) -> Callable[[Eager], Eager]:
-    """Make a function one step to `__torch_function__`, where `export` intercepts it."""
+    """Make a function one step to `__torch_function__`, where `export` intercepts it. That then
+    runs `reference` in its place, if there is one."""
 
     def register(eager: Eager) -> Eager:
         function: Eager = wrap_torch_function(_node_inputs)(eager)
-        FUNCTIONS[function] = Operator(op_type, eager, implied_attributes)
+        FUNCTIONS[function] = Operator(op_type, reference or eager, implied_attributes)
         return function
 
     return register
