@@ -18,7 +18,7 @@ test: .venv/installed
 bench: .venv/installed
 	$(BIN)/ortdeform demo
 	$(BIN)/python benchmarks/operators.py --chart build/performance.png
-	for name in precisions scaling training long_life; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in precisions scaling training_convolution training_pooling long_life; do $(BIN)/python benchmarks/$$name.py || exit; done
 	$(BIN)/python benchmarks/large_pictures.py demo-output/detector.onnx
 	$(BIN)/python benchmarks/serving.py demo-output/detector.onnx export/ortdeform_torch/demo/assets/*.jpg
 

@@ -141,6 +141,11 @@ def test_offsets_get_their_own_learning_rate():
     others, offsets = torch.optim.SGD(parameter_groups(model, 0.01), lr=0.1).param_groups
     assert (others["lr"], len(others["params"]), offsets["lr"]) == (0.1, 4, 0.01)
     assert offsets["params"] == list(model[1].conv_offset.parameters())
+    for rates, expected in (({"lr": 2}, [2, 0.2]), ({"lr": 2, "offset_lr": 0}, [2, 0])):
+        groups = torch.optim.Adam(parameter_groups(model, **rates)).param_groups
+        assert [group["lr"] for group in groups] == expected
+    with pytest.raises(ValueError, match="needs lr"):
+        parameter_groups(model)
 
 
 @pytest.mark.parametrize("sampling_ratio", [2, -1])

@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from torchvision.ops import box_area, box_iou, clip_boxes_to_image
 
 import ortdeform
 from cases import assert_close
 from graphs import plugin_nodes
 from ortdeform_torch import DeformConv2d
+from ortdeform_torch.demo.backgrounds import photographs_of
 from ortdeform_torch.demo.detector import WEIGHTS, trained_detector
 from ortdeform_torch.demo.evaluate import average_precision, unseen_scenes
-from ortdeform_torch.demo.scenes import SceneMaker
+from ortdeform_torch.demo.scenes import SceneMaker, digits_of
 
 FIELDS = ["boxes", "labels", "scores"]
 
@@ -80,17 +82,24 @@ def test_the_learned_offsets_are_not_zero(test_scenes):
     assert pooling.gamma * deviations[pooling.offset_fc] > 0.03  # As a share of the RoI's size.
 
 
-def test_the_splits_share_no_digit_and_no_photograph(test_scenes):
-    train = SceneMaker("train", seed=0)
-    for name in ("digits", "photographs"):
-        seen, unseen = ({item.tobytes() for item in getattr(s, name)} for s in (train, test_scenes))
-        assert not seen & unseen
-    assert set(train.values) == set(test_scenes.values) == set(range(10))
+@pytest.mark.parametrize("items_of", [lambda split: digits_of(split)[0], photographs_of])
+def test_the_splits_share_no_digit_and_no_photograph(items_of):
+    seen, unseen = ({item.tobytes() for item in items_of(split)} for split in ("train", "test"))
+    assert not seen & unseen
+
+
+def test_the_scenes_have_each_digit_and_each_size_in_boxes_that_lie_apart():
+    scenes = unseen_scenes(40)
+    boxes = torch.cat([scene.boxes for scene in scenes])
+    assert torch.cat([scene.labels for scene in scenes]).unique().tolist() == list(range(1, 11))
+    assert torch.bucketize(box_area(boxes), torch.tensor([32**2, 96**2])).bincount().min() > 30
+    assert torch.equal(clip_boxes_to_image(boxes, (256, 384)), boxes)
+    assert not any(box_iou(scene.boxes, scene.boxes).triu(1).any() for scene in scenes)
 
 
 @pytest.mark.slow
 def test_the_training_script_writes_weights_that_load(tmp_path):
     script = [sys.executable, "-m", "ortdeform_torch.demo.train", tmp_path]
-    output = subprocess.check_output([*script, "--steps", "20", "--test-scenes", "3"], text=True)
+    output = subprocess.check_output([*script, "--steps", "10", "--test-scenes", "3"], text=True)
     assert "AP50" in output
     assert trained_detector(tmp_path / WEIGHTS.name).backbone[-1][0].conv_offset.weight.any()

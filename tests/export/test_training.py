@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from itertools import islice
 
 import pytest
 import torch
@@ -19,10 +20,11 @@ from ortdeform_torch import (
     offset_parameters,
     with_mask_scale,
 )
-from ortdeform_torch.demo.ablation import DESIGNS
-from ortdeform_torch.demo.detector import Design
+from ortdeform_torch.demo.detector import Design, build_detector
 from ortdeform_torch.demo.evaluate import unseen_scenes
-from ortdeform_torch.demo.train import train
+from ortdeform_torch.demo.runs import VARIANTS, Runs
+from ortdeform_torch.demo.spacing import PLACES, mean_spacings, places_of, spacing_of
+from ortdeform_torch.demo.train import batches, train
 
 SHIFT_X, SHIFT_Y = 2, -1
 ROI_SIDE = 10
@@ -112,7 +114,7 @@ def test_autocast(make, arguments, dtype):
 
 @pytest.mark.slow
 def test_r_fcn_trains_exports_and_matches_eager(tmp_path):
-    detector = train(Design("r-fcn"), steps=20, seed=0)
+    detector = train(Design("r-fcn"), islice(batches(0), 20), steps=20, seed=0)
     assert all(parameter.any() for parameter in offset_parameters(detector))
     first, second = (scene.image for scene in unseen_scenes(2))
     detector.roi_heads.score_thresh = 0.0  # After so few steps it is sure of nothing.
@@ -122,13 +124,43 @@ def test_r_fcn_trains_exports_and_matches_eager(tmp_path):
     assert plugin_nodes(tmp_path / "m.onnx") == 2 * ["DeformConv"] + 4 * ["DeformPSRoIPool"]
 
 
+@pytest.mark.parametrize("head", ["faster-rcnn", "r-fcn"])
+def test_a_continuation_starts_as_its_plain_detector(head):
+    plain = build_detector(Design(head).plain(), 192).eval()
+    continued = train(Design(head), [], 1, seed=1, start=plain.state_dict()).eval()
+    images = list(next(batches(0)).images[:1] / 255)
+    with torch.no_grad():
+        (expected,), (actual,) = plain(images), continued(images)
+    assert len(expected["scores"]) > 0
+    assert_close(actual["scores"], expected["scores"])
+
+
+def test_the_spacing_of_a_moved_filter_and_of_a_stretched_one():
+    taps = torch.cartesian_prod(torch.arange(3.0), torch.arange(3.0))
+    offsets = [torch.full_like(taps, 5), 2 * taps, taps * torch.tensor([0, 1])]
+    spacings = spacing_of(torch.stack(offsets, -1).view(18, 1, 3))
+    assert_close(spacings, torch.tensor([[1, 3, 1.5]]))
+
+
+def test_each_place_has_its_own_spacing():
+    boxes = torch.tensor([[0.0, 0, 16, 24], [16, 0, 56, 40], [0, 40, 104, 144]])
+    places = places_of(boxes, 20, 16)
+    assert PLACES == ("small", "medium", "large", "background")
+    assert places.flatten().bincount().tolist() == [2 * 3, 5 * 5, 13 * 13, 320 - 200]
+    fresh = mean_spacings(build_detector(Design()).eval(), unseen_scenes(2))
+    assert fresh == 2 * [dict.fromkeys(PLACES, 1.0)]
+
+
 @pytest.mark.slow
-def test_the_ablation_reports_each_design_and_resumes(tmp_path):
+def test_the_ablation_reports_each_variant_and_resumes(tmp_path):
     script = [sys.executable, "-m", "ortdeform_torch.demo.ablation", tmp_path]
-    options = ["--steps", "2", "--seeds", "1", "--test-scenes", "2"]
-    finished = tmp_path / "r-fcn-2-steps-seed-0.pt"
-    torch.save(train(DESIGNS["R-FCN, plain"], steps=2, seed=7).state_dict(), finished)
+    options = ["--steps", "2", "--more-steps", "1", "--seeds", "1", "--test-scenes", "2"]
+    runs, variant = Runs(tmp_path, 2, 1), VARIANTS["R-FCN, plain"]
+    finished = runs.weights_of(variant, 0)
+    torch.save(train(variant.design, islice(batches(7), 2), 2, seed=7).state_dict(), finished)
     weights = finished.read_bytes()
     table = subprocess.check_output([*script, *options], text=True)
-    assert all(f"| {name} " in table for name in DESIGNS)
+    assert all(f"| {name} " in table for name in VARIANTS)
+    assert "| background " in table
     assert finished.read_bytes() == weights
+    assert len(list(tmp_path.glob("*.pt"))) == 2 + len(VARIANTS)

@@ -38,7 +38,8 @@ def main(
         list(processes.map(runs.finish, range(seeds)))
 
     scenes, threads = unseen_scenes(test_scenes), torch.get_num_threads()
-    precisions, spacings = [], []
+    precisions: list[list[str]] = []
+    spacings: list[list[str]] = []
     for name, variant in VARIANTS.items():
         paths = [runs.weights_of(variant, seed) for seed in range(seeds)]
         detectors = [trained_detector(path, variant.design) for path in paths]

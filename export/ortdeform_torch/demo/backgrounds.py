@@ -59,7 +59,7 @@ class Backgrounds:
 
     def _texture(self, size: tuple[int, int]) -> Image.Image:
         """Most training photographs are grey, and the detector must not rely on that."""
-        turned = self.photograph(size).rotate(180 * self._random.integers(2))
+        turned = self.photograph(size).rotate(180 * int(self._random.integers(2)))
         gains = self._random.uniform(0.2, 1.8, 3) * self._random.choice([1, 1, -1])
         mixing = gains[:, None] * self._random.dirichlet([0.5] * 3, 3)
         shifts = self._random.uniform(60, 196, 3) - gains * np.asarray(turned)[::8, ::8].mean()

@@ -56,7 +56,8 @@ class SceneMaker:
         canvas = np.asarray(background((width, height)), dtype=np.float32) / np.float32(255)
         boxes: list[Box] = []
         labels = []
-        for scale in np.sort(np.exp(self._random.uniform(*np.log(_SCALES), attempts)))[::-1]:
+        least, most = np.log(_SCALES)
+        for scale in np.sort(np.exp(self._random.uniform(least, most, attempts)))[::-1]:
             digit = self._random.integers(len(self._digits))
             ink = self._warp(self._digits[digit], scale)
             if box := self._free_place(ink.shape, (height, width), boxes):

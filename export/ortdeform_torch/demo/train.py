@@ -52,16 +52,16 @@ def train(
     start: Weights | None = None,
     offset_share: float = OFFSET_LR_SHARE,
 ) -> FasterRCNN:
-    """From nothing, or at a lower rate from a plain detector's weights."""
+    """From nothing, or at a lower rate from a plain detector's weights. `data` has `steps`."""
     torch.manual_seed(seed)
     detector = build_detector(design, _SCENE_SIDE)
     detector.load_state_dict({**detector.state_dict(), **(start or {})})
-    detector.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    detector.to(memory_format=torch.channels_last)
     rate = _CONTINUING_RATE if start else _FIRST_RATE
     groups = parameter_groups(detector, offset_share * rate, lr=rate)
     optimizer = torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _share(step / steps))
-    for images, targets in itertools.islice(data, steps):
+    for images, targets in data:
         losses = detector(list(images / 255), targets)
         optimizer.zero_grad()
         torch.stack(list(losses.values())).sum().backward()
@@ -84,11 +84,15 @@ def main(
 ) -> None:
     """Train a plain detector, continue it with both modules, and score it on unseen scenes."""
     out.mkdir(parents=True, exist_ok=True)
-    weights, design = out / WEIGHTS.name, Design()
-    data = iter(track(itertools.islice(batches(seed), 2 * steps), "Training", 2 * steps))
-    plain = train(design.plain(), data, steps, seed).state_dict()
-    with draft_of(weights) as draft:  # Half precision halves the file.
-        torch.save(train(design, data, steps, seed, plain).half().state_dict(), draft)
+    weights, design, data = out / WEIGHTS.name, Design(), batches(seed)
+
+    def stage(name: str) -> Iterable[Batch]:
+        return track(itertools.islice(data, steps), f"Training, {name}", steps)
+
+    plain = train(design.plain(), stage("plain"), steps, seed).state_dict()
+    trained = train(design, stage("deformable"), steps, seed, plain)
+    with draft_of(weights) as draft:
+        torch.save(trained.half().state_dict(), draft)  # Half the size.
 
     scenes = unseen_scenes(test_scenes)
     for number, scene in enumerate(scenes[:_SAMPLE_SCENES], start=1):

@@ -90,20 +90,20 @@ def _expect_fit(
         expect_shape(_NAME, "bias", bias, weight.shape[:1])
 
 
-@torch.autocast("cpu", enabled=False)
 def _convolve_part(
     x: Tensor, offset: Tensor, mask: Tensor | None, matrices: Tensor, taps: Tensor
 ) -> Tensor:
     samples = _sample(x, offset.unflatten(1, (-1, *taps.shape[:2])) + taps, mask)
     by_group = samples.flatten(0, 2).unflatten(2, (len(matrices), -1)).movedim(2, 0).flatten(2)
-    sums = (by_group @ matrices).unflatten(1, samples.shape[:3])
+    with torch.autocast("cpu", enabled=False):
+        sums = torch.unflatten(by_group @ matrices, 1, samples.shape[:3])
     return sums.permute(1, 0, 4, 2, 3).flatten(1, 2)
 
 
 def _sample(x: Tensor, places: Tensor, mask: Tensor | None) -> Tensor:
     """From (y, x) as `[N, D, K, 2, oH, oW]`, to `[N, oH, oW, K, C]`."""
     (batch, channels, height, width), (_, offset_groups, count, _, *plane) = x.shape, places.shape
-    pixels, weights = _corners(*places.unbind(3), height, width)
+    pixels, weights = _corners(places, height, width)
     if mask is not None:
         weights = weights * mask.unflatten(1, (offset_groups, count))
     # A row of the table is one pixel of one offset group's map, which has a frame of zeros.
@@ -120,8 +120,9 @@ def _sample(x: Tensor, places: Tensor, mask: Tensor | None) -> Tensor:
     return samples.view(batch, *plane, count, channels)
 
 
-def _corners(y: Tensor, x: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
+def _corners(places: Tensor, height: int, width: int) -> tuple[Tensor, Tensor]:
     """Each sample's four pixels on the framed map, and their weights, along a new first axis."""
+    y, x = places.unbind(3)
     # At -1 a sample is 0, but as in torchvision it has the gradient of the side within.
     inside = (y >= -1) & (y < height) & (x >= -1) & (x < width)
     y, x = y.where(inside, 0), x.where(inside, 0)

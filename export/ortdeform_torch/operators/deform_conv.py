@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 import torchvision
@@ -10,6 +11,8 @@ from torch import Tensor
 
 from .cpu_convolution import convolve
 from .node import exports_as, pair, widen
+
+_TORCHVISIONS = torchvision.ops.deform_conv2d
 
 
 def deform_conv2d(
@@ -75,15 +78,11 @@ def _on_kernel(
     return output.to(x.dtype)
 
 
-_by_torchvision = functools.partial(_on_kernel, torchvision.ops.deform_conv2d)
-
-
 # An export is checked against torchvision's kernel, which may well be the model's own.
-@exports_as("DeformConv", _group_attributes, reference=_by_torchvision)
-def deform_conv_node(x: Tensor, *inputs: Tensor | None, **attributes: list[int]) -> Tensor:
-    """Its inputs are the weight, the offset, the bias and the mask."""
+@exports_as("DeformConv", _group_attributes, functools.partial(_on_kernel, _TORCHVISIONS))
+def deform_conv_node(x: Tensor, *inputs: Any, **attributes: Any) -> Tensor:
+    """The other inputs are the weight, the offset, the bias and the mask."""
     # Tracers and compilers know torchvision's as one operator.
-    is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()
-    if x.device.type != "cpu" or is_traced or not x.numel():
-        return _by_torchvision(x, *inputs, **attributes)
-    return _on_kernel(convolve, x, *inputs, **attributes)
+    is_traced = torch.jit.is_tracing() or torch.compiler.is_compiling()  # type: ignore[attr-defined, no-untyped-call]
+    suits_ours = x.device.type == "cpu" and x.numel() > 0 and not is_traced
+    return _on_kernel(convolve if suits_ours else _TORCHVISIONS, x, *inputs, **attributes)
