@@ -26,8 +26,8 @@ from .spacing import PLACES, mean_spacings
 
 def main(
     out: Annotated[Path, typer.Argument(help="Folder for the runs. Finished ones are kept.")],
-    steps: Annotated[int, typer.Option(min=1, help="For each plain detector.")] = 2000,
-    more_steps: Annotated[int, typer.Option(min=1, help="For each continuation.")] = 1200,
+    steps: Annotated[int, typer.Option(min=1, help="For each plain detector.")] = 1500,
+    more_steps: Annotated[int, typer.Option(min=1, help="For each continuation.")] = 1000,
     seeds: Annotated[int, typer.Option(min=1, help="Each has a process of its own.")] = 3,
     test_scenes: Annotated[int, typer.Option(min=1, help="To score on.")] = 300,
 ) -> None:

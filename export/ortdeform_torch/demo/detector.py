@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
-from torchvision.models.detection.faster_rcnn import FastRCNNPredictor, TwoMLPHead
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
 
 from ..conversion import deformify
 from .heads import BoxPool, PositionSensitivePool, Vote
@@ -48,23 +48,32 @@ def _backbone() -> nn.Sequential:
     return backbone
 
 
+def _box_head() -> nn.Sequential:
+    layers = (
+        nn.Sequential(nn.Linear(inputs, _HEAD_WIDTH), nn.BatchNorm1d(_HEAD_WIDTH), nn.ReLU())
+        for inputs in (_CHANNELS * _BINS**2, _HEAD_WIDTH)
+    )
+    return nn.Sequential(nn.Flatten(), *layers)
+
+
 def build_detector(design: Design, shorter_side: int = 256) -> FasterRCNN:
     """An untrained detector, which resizes each image so that its shorter side is as given."""
     detector = FasterRCNN(
         _backbone(),
         min_size=shorter_side,
         max_size=3 * shorter_side,
-        rpn_anchor_generator=AnchorGenerator(((18, 30, 50, 82, 130),), ((1.0, 2.0),)),
+        rpn_anchor_generator=AnchorGenerator(((20, 34, 58, 100),), ((1.3,),)),
         rpn_pre_nms_top_n_train=400,
-        rpn_post_nms_top_n_train=96,
+        rpn_post_nms_top_n_train=128,
         rpn_pre_nms_top_n_test=1000,
         rpn_post_nms_top_n_test=150,
-        rpn_fg_iou_thresh=0.6,
+        rpn_fg_iou_thresh=0.5,
         rpn_batch_size_per_image=128,
-        box_head=TwoMLPHead(_CHANNELS * _BINS**2, _HEAD_WIDTH),
+        box_head=_box_head(),
         box_predictor=FastRCNNPredictor(_HEAD_WIDTH, len(CLASS_NAMES)),
         box_nms_thresh=0.3,
-        box_batch_size_per_image=48,
+        box_batch_size_per_image=64,
+        bbox_reg_weights=(5, 5, 2.5, 2.5),
         box_positive_fraction=0.5,
     )
     # FasterRCNN's constructor accepts no pooling but its own.

@@ -2,14 +2,17 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
 import typer
 from rich.progress import track
 from torch import Tensor
+from torch.optim import AdamW, Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 from torchvision.models.detection import FasterRCNN
 from torchvision.transforms.functional import to_pil_image
 
@@ -18,6 +21,7 @@ from ortdeform.storage.drafts import draft_of
 from ..conversion import OFFSET_LR_SHARE, parameter_groups
 from .detector import WEIGHTS, Design, build_detector, trained_detector
 from .evaluate import average_precision, unseen_scenes
+from .muon import Muon
 from .scenes import SceneMaker
 
 Weights = Mapping[str, Tensor]
@@ -26,7 +30,8 @@ Weights = Mapping[str, Tensor]
 _SCENE_SIDE = 192
 _BATCH = 4
 _DIGITS_TO_A_SCENE = 10
-_FIRST_RATE, _CONTINUING_RATE = 3e-3, 1.5e-3
+_FIRST_RATE, _CONTINUING_RATE = 6e-3, 3e-3
+_DECAY = 0.05
 _WARM_UP = 0.1
 _SAMPLE_SCENES = 3
 
@@ -57,18 +62,31 @@ def train(
     detector = build_detector(design, _SCENE_SIDE)
     detector.load_state_dict({**detector.state_dict(), **(start or {})})
     detector.to(memory_format=torch.channels_last)
-    rate = _CONTINUING_RATE if start else _FIRST_RATE
-    groups = parameter_groups(detector, offset_share * rate, lr=rate)
-    optimizer = torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: _share(step / steps))
+    optimizers = _optimizers(detector, _CONTINUING_RATE if start else _FIRST_RATE, offset_share)
+    schedules = [LambdaLR(each, lambda step: _share(step / steps)) for each in optimizers]
     for images, targets in data:
         losses = detector(list(images / 255), targets)
-        optimizer.zero_grad()
+        detector.zero_grad()
         torch.stack(list(losses.values())).sum().backward()
         torch.nn.utils.clip_grad_norm_(detector.parameters(), 5.0)
-        optimizer.step()
-        schedule.step()
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            schedule.step()
     return detector
+
+
+def _optimizers(detector: FasterRCNN, rate: float, offset_share: float) -> list[Optimizer]:
+    """Muon suits the inner layers' matrices, and AdamW takes the rest."""
+    named = detector.named_parameters()
+    inner = {p for name, p in named if p.dim() > 1 and not re.search("pred|logits", name)}
+
+    def groups(are_inner: bool) -> list[dict[str, Any]]:
+        return [
+            {**group, "params": [p for p in group["params"] if (p in inner) == are_inner]}
+            for group in parameter_groups(detector, offset_share * rate, lr=rate)
+        ]
+
+    return [Muon(groups(True), _DECAY), AdamW(groups(False), weight_decay=_DECAY, fused=True)]
 
 
 def _share(progress: float) -> float:
@@ -78,19 +96,21 @@ def _share(progress: float) -> float:
 
 def main(
     out: Annotated[Path, typer.Argument(help="Folder for the weights and sample scenes.")],
-    steps: Annotated[int, typer.Option(min=1, help="Plain, and again deformable.")] = 5000,
+    steps: Annotated[int, typer.Option(min=1, help="For the plain detector.")] = 12000,
+    more_steps: Annotated[int, typer.Option(min=1, help="With both modules.")] = 6000,
     seed: Annotated[int, typer.Option(help="For the weights and the scenes.")] = 0,
     test_scenes: Annotated[int, typer.Option(min=_SAMPLE_SCENES, help="To score on.")] = 300,
 ) -> None:
     """Train a plain detector, continue it with both modules, and score it on unseen scenes."""
     out.mkdir(parents=True, exist_ok=True)
-    weights, design, data = out / WEIGHTS.name, Design(), batches(seed)
+    weights, data = out / WEIGHTS.name, batches(seed)
 
-    def stage(name: str) -> Iterable[Batch]:
-        return track(itertools.islice(data, steps), f"Training, {name}", steps)
+    def stage(name: str, design: Design, count: int, start: Weights | None = None) -> FasterRCNN:
+        shown = track(itertools.islice(data, count), f"Training, {name}", count)
+        return train(design, shown, count, seed, start)
 
-    plain = train(design.plain(), stage("plain"), steps, seed).state_dict()
-    trained = train(design, stage("deformable"), steps, seed, plain)
+    plain = stage("plain", Design().plain(), steps)
+    trained = stage("deformable", Design(), more_steps, plain.state_dict())
     with draft_of(weights) as draft:
         torch.save(trained.half().state_dict(), draft)  # Half the size.
 
