@@ -22,6 +22,7 @@ from ortdeform_torch import (
 )
 from ortdeform_torch.demo.detector import Design, build_detector
 from ortdeform_torch.demo.evaluate import unseen_scenes
+from ortdeform_torch.demo.muon import Muon
 from ortdeform_torch.demo.runs import VARIANTS, Runs
 from ortdeform_torch.demo.spacing import PLACES, mean_spacings, places_of, spacing_of
 from ortdeform_torch.demo.train import batches, train
@@ -133,6 +134,18 @@ def test_a_continuation_starts_as_its_plain_detector(head):
         (expected,), (actual,) = plain(images), continued(images)
     assert len(expected["scores"]) > 0
     assert_close(actual["scores"], expected["scores"])
+
+
+@pytest.mark.parametrize("shape", [(8, 20), (20, 8)])
+def test_muon_steps_as_pytorchs_own_does(shape):
+    ours, theirs = (torch.ones(shape, requires_grad=True) for _ in range(2))
+    settings = {"weight_decay": 0.1, "momentum": 0.9, "adjust_lr_fn": "match_rms_adamw"}
+    optimizers = Muon([{"params": [ours], "lr": 1}], 0.1), torch.optim.Muon([theirs], 1, **settings)
+    for _ in range(3):
+        ours.grad = theirs.grad = torch.randn(shape)
+        for optimizer in optimizers:
+            optimizer.step()
+    assert_close(ours, theirs, rtol=0, atol=0.03)  # PyTorch's is in bfloat16.
 
 
 def test_the_spacing_of_a_moved_filter_and_of_a_stretched_one():
