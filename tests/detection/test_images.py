@@ -274,6 +274,6 @@ def test_the_orientation_survives_a_broken_neighbour():
 @pytest.mark.parametrize("orientation", range(1, 9))
 @pytest.mark.parametrize("format", ["AVIF", "HEIF"])
 def test_a_phones_formats_are_upright(format, orientation):
-    small = COLOUR.resize((96, 64))
+    small = COLOUR.resize((24, 16)).resize((96, 64))  # Both formats would blur sharp colours.
     picture = read_image(read_image(stored_turned(small, format, orientation)))
     assert np.abs(np.asarray(picture, int) - np.asarray(small)).mean() < 3

@@ -101,7 +101,8 @@ def test_the_scenes_have_each_digit_and_each_size_in_boxes_that_lie_apart():
 def test_the_training_script_writes_weights_that_load(tmp_path):
     script = [sys.executable, "-m", "ortdeform_torch.demo.train", tmp_path]
     output = subprocess.check_output(
-        [*script, "--steps", "10", "--more-steps", "10", "--test-scenes", "3"], text=True
+        [*script, "--steps", "10", "--more-steps", "5", "--last-steps", "5", "--test-scenes", "3"],
+        text=True,
     )
     assert "AP50" in output
     assert trained_detector(tmp_path / WEIGHTS.name).backbone[-1][0].conv_offset.weight.any()

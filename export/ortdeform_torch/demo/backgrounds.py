@@ -8,6 +8,7 @@ import skimage.data
 from PIL import Image, ImageDraw
 
 Split = Literal["train", "test"]
+Kind = Literal["collage", "photograph", "flat"]
 
 # One name for each file: `cat`, for one, is `chelsea` again.
 PHOTOGRAPHS: dict[Split, tuple[str, ...]] = {
@@ -45,6 +46,10 @@ class Backgrounds:
         extent = zoom * np.array(size)
         corner = self._random.uniform(0, source.size - extent)
         return source.resize(size, Image.Resampling.BILINEAR, (*corner, *corner + extent))
+
+    def flat(self, size: tuple[int, int]) -> Image.Image:
+        """A quarter of the channels are 0, and a quarter 255."""
+        return Image.new("RGB", size, tuple(self._random.integers(-128, 384, 3).clip(0, 255)))
 
     def collage(self, size: tuple[int, int]) -> Image.Image:
         canvas, other = self._texture(size), self._texture(size)

@@ -21,7 +21,9 @@ SIZES = {"small": 32**2, "medium": 96**2, "large": math.inf}  # Up to these area
 def unseen_scenes(count: int) -> list[Scene]:
     """Every other one is on a photograph as it is."""
     maker = SceneMaker("test", seed=0)
-    return [maker.make(256, 384, 10, is_collage=index % 2 == 1) for index in range(count)]
+    return [
+        maker.make(256, 384, 10, "collage" if index % 2 else "photograph") for index in range(count)
+    ]
 
 
 def average_precision(

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -19,6 +19,7 @@ from torchvision.transforms.functional import to_pil_image
 from ortdeform.storage.drafts import draft_of
 
 from ..conversion import OFFSET_LR_SHARE, parameter_groups
+from .backgrounds import Kind
 from .detector import WEIGHTS, Design, build_detector, trained_detector
 from .evaluate import average_precision, unseen_scenes
 from .muon import Muon
@@ -28,9 +29,11 @@ Weights = Mapping[str, Tensor]
 
 # Digits keep their size in pixels, so small scenes teach as much and cost less.
 _SCENE_SIDE = 192
-_BATCH = 4
+_COLLAGES: Sequence[Kind] = ("collage", "collage", "collage", "collage")
+# A detector that knows only collages takes an empty picture for the inside of a large digit.
+_MIXED: Sequence[Kind] = ("collage", "collage", "photograph", "flat")
 _DIGITS_TO_A_SCENE = 10
-_FIRST_RATE, _CONTINUING_RATE = 6e-3, 3e-3
+_FIRST_RATE, _CONTINUING_RATE, _LAST_RATE = 6e-3, 3e-3, 1e-3
 _DECAY = 0.05
 _WARM_UP = 0.1
 _SAMPLE_SCENES = 3
@@ -41,10 +44,10 @@ class Batch(NamedTuple):
     targets: list[dict[str, Tensor]]
 
 
-def batches(seed: int) -> Iterator[Batch]:
+def batches(seed: int, kinds: Sequence[Kind] = _COLLAGES) -> Iterator[Batch]:
     maker = SceneMaker("train", seed)
     while True:
-        scenes = [maker.make(_SCENE_SIDE, _SCENE_SIDE, _DIGITS_TO_A_SCENE) for _ in range(_BATCH)]
+        scenes = [maker.make(_SCENE_SIDE, _SCENE_SIDE, _DIGITS_TO_A_SCENE, on) for on in kinds]
         images = torch.stack([scene.image for scene in scenes]).mul(255).round().byte()
         yield Batch(images, [{"boxes": scene.boxes, "labels": scene.labels} for scene in scenes])
 
@@ -56,13 +59,15 @@ def train(
     seed: int,
     start: Weights | None = None,
     offset_share: float = OFFSET_LR_SHARE,
+    rate: float | None = None,
 ) -> FasterRCNN:
     """From nothing, or at a lower rate from a plain detector's weights. `data` has `steps`."""
     torch.manual_seed(seed)
     detector = build_detector(design, _SCENE_SIDE)
     detector.load_state_dict({**detector.state_dict(), **(start or {})})
     detector.to(memory_format=torch.channels_last)
-    optimizers = _optimizers(detector, _CONTINUING_RATE if start else _FIRST_RATE, offset_share)
+    rate = rate or (_CONTINUING_RATE if start else _FIRST_RATE)
+    optimizers = _optimizers(detector, rate, offset_share)
     schedules = [LambdaLR(each, lambda step: _share(step / steps)) for each in optimizers]
     for images, targets in data:
         losses = detector(list(images / 255), targets)
@@ -98,6 +103,7 @@ def main(
     out: Annotated[Path, typer.Argument(help="Folder for the weights and sample scenes.")],
     steps: Annotated[int, typer.Option(min=1, help="For the plain detector.")] = 12000,
     more_steps: Annotated[int, typer.Option(min=1, help="With both modules.")] = 6000,
+    last_steps: Annotated[int, typer.Option(min=1, help="On each kind of background.")] = 2500,
     seed: Annotated[int, typer.Option(help="For the weights and the scenes.")] = 0,
     test_scenes: Annotated[int, typer.Option(min=_SAMPLE_SCENES, help="To score on.")] = 300,
 ) -> None:
@@ -105,12 +111,13 @@ def main(
     out.mkdir(parents=True, exist_ok=True)
     weights, data = out / WEIGHTS.name, batches(seed)
 
-    def stage(name: str, design: Design, count: int, start: Weights | None = None) -> FasterRCNN:
-        shown = track(itertools.islice(data, count), f"Training, {name}", count)
-        return train(design, shown, count, seed, start)
+    def shown(source: Iterator[Batch], count: int, name: str) -> Iterable[Batch]:
+        return track(itertools.islice(source, count), f"Training, {name}", count)
 
-    plain = stage("plain", Design().plain(), steps)
-    trained = stage("deformable", Design(), more_steps, plain.state_dict())
+    plain = train(Design().plain(), shown(data, steps, "plain"), steps, seed).state_dict()
+    both = train(Design(), shown(data, more_steps, "deformable"), more_steps, seed, plain)
+    mixed = shown(batches(seed + 1, _MIXED), last_steps, "on each background")
+    trained = train(Design(), mixed, last_steps, seed, both.state_dict(), rate=_LAST_RATE)
     with draft_of(weights) as draft:
         torch.save(trained.half().state_dict(), draft)  # Half the size.
 
