@@ -67,7 +67,8 @@ class SceneMaker:
                 boxes.append(box)
                 labels.append(self._values[digit] + 1)
         image = torch.from_numpy(canvas).permute(2, 0, 1).contiguous()
-        return Scene(image, torch.tensor(boxes, dtype=torch.float32), torch.tensor(labels))
+        corners = torch.tensor(boxes, dtype=torch.float32).view(-1, 4)  # There may be none.
+        return Scene(image, corners, torch.tensor(labels, dtype=torch.int64))
 
     def _free_place(
         self, size: tuple[int, ...], room: tuple[int, int], taken: list[Box]

@@ -26,13 +26,13 @@ from .muon import Muon
 from .scenes import SceneMaker
 
 Weights = Mapping[str, Tensor]
+Recipe = tuple[int, Kind]  # The digits to try in a scene, and its background.
 
 # Digits keep their size in pixels, so small scenes teach as much and cost less.
 _SCENE_SIDE = 192
-_COLLAGES: Sequence[Kind] = ("collage", "collage", "collage", "collage")
-# A detector that knows only collages takes an empty picture for the inside of a large digit.
-_MIXED: Sequence[Kind] = ("collage", "collage", "photograph", "flat")
-_DIGITS_TO_A_SCENE = 10
+_COLLAGE: Recipe = (10, "collage")
+# A detector that knows only full scenes takes an empty stretch for the inside of a large digit.
+_MIXED: Sequence[Recipe] = (_COLLAGE, _COLLAGE, (10, "photograph"), (1, "flat"))
 _FIRST_RATE, _CONTINUING_RATE, _LAST_RATE = 6e-3, 3e-3, 1e-3
 _DECAY = 0.05
 _WARM_UP = 0.1
@@ -44,10 +44,10 @@ class Batch(NamedTuple):
     targets: list[dict[str, Tensor]]
 
 
-def batches(seed: int, kinds: Sequence[Kind] = _COLLAGES) -> Iterator[Batch]:
+def batches(seed: int, recipes: Sequence[Recipe] = 4 * (_COLLAGE,)) -> Iterator[Batch]:
     maker = SceneMaker("train", seed)
     while True:
-        scenes = [maker.make(_SCENE_SIDE, _SCENE_SIDE, _DIGITS_TO_A_SCENE, on) for on in kinds]
+        scenes = [maker.make(_SCENE_SIDE, _SCENE_SIDE, *recipe) for recipe in recipes]
         images = torch.stack([scene.image for scene in scenes]).mul(255).round().byte()
         yield Batch(images, [{"boxes": scene.boxes, "labels": scene.labels} for scene in scenes])
 
@@ -103,7 +103,7 @@ def main(
     out: Annotated[Path, typer.Argument(help="Folder for the weights and sample scenes.")],
     steps: Annotated[int, typer.Option(min=1, help="For the plain detector.")] = 12000,
     more_steps: Annotated[int, typer.Option(min=1, help="With both modules.")] = 6000,
-    last_steps: Annotated[int, typer.Option(min=1, help="On each kind of background.")] = 2500,
+    last_steps: Annotated[int, typer.Option(min=1, help="On each kind of background.")] = 2000,
     seed: Annotated[int, typer.Option(help="For the weights and the scenes.")] = 0,
     test_scenes: Annotated[int, typer.Option(min=_SAMPLE_SCENES, help="To score on.")] = 300,
 ) -> None:
