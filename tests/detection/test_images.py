@@ -72,11 +72,13 @@ def test_each_form_gives_the_clean_pictures_detections(detector, name):
 )
 def test_jpegs_from_a_path_from_bytes_and_from_pillow(detector, tmp_path, content):
     (path := tmp_path / "à photo.JPG").write_bytes(content)
-    expected = detector(COLOUR)
+    # JPEG's own loss can change which of a digit's boxes wins, so that is on both sides.
+    upright = np.asarray(ImageOps.exif_transpose(Image.open(path)).convert("RGB"))
+    assert np.abs(upright.astype(int) - COLOUR).mean() < 1
+    expected = detector.describe(upright)
+    assert expected["detections"]
     for source in (content, path, str(path), Image.open(path)):
-        found = detector(source)
-        assert sorted(found.labels) == sorted(expected.labels)
-        np.testing.assert_allclose(np.sort(found.boxes, 0), np.sort(expected.boxes, 0), atol=1)
+        assert detector.describe(source) == expected
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))

@@ -46,7 +46,7 @@ def test_the_command_does_the_whole_job(demo):
 
 
 def test_the_exported_detector_finds_unseen_digits(detect):
-    assert average_precision(detect, unseen_scenes(300))["AP50"] >= 0.8
+    assert average_precision(detect, unseen_scenes(300))["AP50"] >= 0.88
     assert WEIGHTS.stat().st_size < 2_000_000
 
 

@@ -63,7 +63,8 @@ def test_aliked_keeps_its_keypoints(test_data):
 
 def test_detect_takes_the_precision(demo_model):
     def boxes(*options):
-        result = CliRunner().invoke(app, ["detect", str(demo_model), str(SCENES[0]), *options])
+        # In the first scene, rounding decides between two boxes of one digit.
+        result = CliRunner().invoke(app, ["detect", str(demo_model), str(SCENES[1]), *options])
         return np.array([found["box"] for found in json.loads(result.stdout)["detections"]])
 
     assert 0 < np.abs(boxes("--precision", "int16") - boxes()).max() < 0.1
